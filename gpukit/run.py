@@ -1,0 +1,81 @@
+"""The record of what ran where."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+STAGES = ("plan", "compile", "upload", "kernel", "download", "polars")
+HISTORY_LENGTH = 256
+
+
+@dataclass(frozen=True)
+class Run:
+    """How one query ran. It keeps none of the query's data alive.
+
+    Attributes:
+        backend: "cuda", "wgpu", "simulator" or "cpu".
+        device: The device's name, which says so if it is an emulation.
+        strategy: The aggregation strategy; "compact" or "project" for rows returned with or
+            without a filter; "polars" if Polars did all the work.
+        reason: Why that strategy was chosen.
+        rows: Rows scanned.
+        timings: Seconds per stage: plan, compile, upload, kernel, download and polars.
+        bytes_read: Stored bytes that kernels read.
+        bytes_uploaded: Bytes copied to the device.
+        bytes_downloaded: Bytes copied from the device.
+        fallbacks: Every reason why Polars processed rows.
+        sources: The source of each kernel that was launched.
+    """
+
+    backend: str
+    device: str
+    strategy: str
+    reason: str
+    rows: int
+    timings: Mapping[str, float]
+    bytes_read: int
+    bytes_uploaded: int
+    bytes_downloaded: int
+    fallbacks: tuple[str, ...]
+    sources: tuple[str, ...] = field(repr=False)
+
+
+_history: deque[Run] = deque(maxlen=HISTORY_LENGTH)
+
+
+class Recorder:
+    """Collects the figures of a `Run` while its query is under way."""
+
+    def __init__(self) -> None:
+        self.scans: list[tuple[str, str, str, str]] = []
+        self.rows = self.bytes_read = self.bytes_uploaded = self.bytes_downloaded = 0
+        self.timings = dict.fromkeys(STAGES, 0.0)
+        self.fallbacks: list[str] = []
+        self.sources: list[str] = []
+
+    def scanned(self, backend: str, device: str, strategy: str, reason: str, rows: int) -> None:
+        self.scans.append((backend, device, strategy, reason))
+        self.rows += rows
+
+    def publish(self) -> None:
+        """Add the run to the history, if it scanned a table. Several scans are listed in turn."""
+        if not self.scans:
+            return
+        backend, device, strategy, reason = (
+            self.scans[0]
+            if len(self.scans) == 1
+            else (" + ".join(dict.fromkeys(part)) for part in zip(*self.scans, strict=True))
+        )
+        moved = self.bytes_read, self.bytes_uploaded, self.bytes_downloaded
+        fallbacks, sources = tuple(dict.fromkeys(self.fallbacks)), tuple(dict.fromkeys(self.sources))
+        _history.append(Run(backend, device, strategy, reason, self.rows, self.timings, *moved, fallbacks, sources))
+
+
+def last_run() -> Run | None:
+    """The most recent `Run` in this process, or `None` before the first."""
+    return _history[-1] if _history else None
+
+
+def history() -> list[Run]:
+    """The last 256 runs, oldest first."""
+    return list(_history)

@@ -1,0 +1,1 @@
+"""A small typed IR for compute kernels, with its builder, verifier and renderers."""

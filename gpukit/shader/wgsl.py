@@ -1,0 +1,89 @@
+"""Prints WGSL, with wgpu's extensions for 64-bit types."""
+
+from collections.abc import Iterator
+
+from gpukit.shader.ir import Memory, Statement
+from gpukit.shader.render import Renderer
+from gpukit.shader.types import F32, F64, I32, I64, U32, U32X2, U32X4, U64, Type
+from gpukit.shader.values import Value
+
+_ROUNDED = frozenset({"add", "sub", "mul", "div", "cast"})
+
+
+class WgslRenderer(Renderer):
+    """Binding 0 holds a zero and then the parameters, 8 bytes each. The buffers follow."""
+
+    expressions = Renderer.expressions | {
+        "select": "select({2}, {1}, {0})",
+        "bitcast": "bitcast<{type}>({0})",
+        "popcount": "countOneBits({0})",
+    }
+    statements = Renderer.statements | {
+        "declare": "var {result}: {type} = {0};",
+        "atomic_load": "atomicLoad(&{cell})",
+        "atomic_store": "atomicStore(&{cell}, {1})",
+        "atomic_add": "atomicAdd(&{cell}, {1})",
+        "atomic_max": "atomicMax(&{cell}, {1})",
+        "atomic_or": "atomicOr(&{cell}, {1})",
+        "loop": "for (var {result}: u32 = {0}; {result} < {1}; {result} += {2}) {{",
+        "barrier": "workgroupBarrier();",
+    }
+    definition = "let {result}: {type} = {0};"
+    suffixes = {I32: "i", U32: "u", I64: "li", U64: "lu", F32: "f", F64: "lf"}
+
+    def header(self) -> Iterator[str]:
+        kernel = self.kernel
+        fields = "".join(f" @size(8) {value.attribute}: {value.type}," for value in kernel.parameters)
+        yield f"struct Parameters {{ @size(8) zero: u32,{fields} }}"
+        yield "@group(0) @binding(0) var<uniform> parameters: Parameters;"
+        buffers = [f"var<storage, read> {name}: array<vec4<u32>>" for name in kernel.inputs]
+        buffers += [f"var<storage, read_write> {memory.name}: array<{_cell(memory)}>" for memory in kernel.outputs]
+        for binding, buffer in enumerate(buffers, 1):
+            yield f"@group(0) @binding({binding}) {buffer};"
+        for memory in kernel.shared:
+            yield f"var<workgroup> {memory.name}: array<{_cell(memory)}, {memory.length}>;"
+        yield f"\n@compute @workgroup_size({kernel.group_size})"
+        yield f"fn {kernel.name}(@builtin(local_invocation_index) local_id: u32,"
+        yield "    @builtin(workgroup_id) group: vec3<u32>, @builtin(num_workgroups) groups: vec3<u32>) {"
+        yield "  let group_id = group.x; let group_count = groups.x; let zero = parameters.zero;"
+        for value in kernel.parameters:
+            yield f"  let {value.attribute} = parameters.{value.attribute};"
+
+    def type(self, of: Type) -> str:
+        return f"vec{of.bits // 32}<u32>" if of.kind == "v" else of.name
+
+    def read(self, value: Value, index: str) -> str:
+        buffer = value.attribute
+        if value.type is U32X4:
+            return f"{buffer}[{index}]"
+        if value.type is U32X2:
+            quad, lane = f"{buffer}[{index} >> 1u]", f"({index} & 1u) * 2u"
+            return f"vec2({quad}[{lane}], {quad}[{lane} + 1u])"
+        return f"{buffer}[{index} >> 2u][{index} & 3u]"
+
+    def expression(self, value: Value, args: list[str]) -> str:
+        if value.op == "cast" and {value.type.kind, (source := value.args[0].type).kind} == {"i", "u"}:
+            # wgpu would extend by the sign of the target, and C does by that of the source.
+            return f"bitcast<{value.type}>({source.kind}{value.type.bits}({args[0]}))"
+        if value.type.kind != "f" or value.op not in _ROUNDED:
+            return super().expression(value, args)
+        # A driver may fuse, reorder or fold float operations. It cannot see through a xor with a
+        # zero that arrives at launch, so each one rounds on its own, as on the CPU.
+        hidden = [
+            _opaque(name, arg.type) if arg.op == "constant" else name
+            for arg, name in zip(value.args, args, strict=True)
+        ]
+        return _opaque(super().expression(value, hidden), value.type)
+
+    def template(self, step: Statement) -> str:
+        if step.memory and step.memory.atomic and step.op in ("load", "store"):
+            return self.statements[f"atomic_{step.op}"]
+        return super().template(step)
+
+
+def _opaque(text: str, of: Type) -> str:
+    return f"bitcast<{of}>(bitcast<u{of.bits}>({text}) ^ u{of.bits}(zero))"
+
+
+def _cell(memory: Memory) -> str:
+    return f"atomic<{memory.type}>" if memory.atomic else memory.type.name

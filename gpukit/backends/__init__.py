@@ -1,0 +1,1 @@
+"""Devices that run kernels, their memory, and the transfers to and from them."""

@@ -1,0 +1,176 @@
+"""Any GPU with a Vulkan, Metal or DX12 driver, through wgpu.
+
+Buffers are dropped and never destroyed: submitting work on a destroyed buffer aborts the process.
+"""
+
+import os
+import struct
+from contextlib import suppress
+from threading import Lock
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import wgpu
+from wgpu.backends.wgpu_native._ffi import lib
+from wgpu.backends.wgpu_native.extras import set_instance_extras
+
+from gpukit.backends.device import Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
+from gpukit.errors import DeviceMemoryError, KernelError, NoDeviceError, TransferError
+from gpukit.run import Recorder
+from gpukit.shader.ir import Kernel
+from gpukit.shader.wgsl import WgslRenderer
+
+_APIS = ("Vulkan", "Metal", "D3D12")
+_PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
+_FEATURES = {"int64": "shader-int64", "float64": "shader-f64", "atomic64": "shader-int64-atomic-all-ops"}
+_USAGE = wgpu.BufferUsage
+_STORAGE = _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST
+# wgpu keeps a staging copy of each write until the device has taken it.
+_PENDING_BYTES = 128 << 20
+# WebGPU does not tell a device's size. This many threads fill the largest, and cost the others little.
+_HARDWARE_THREADS = 1 << 18
+_SOFTWARE_THREADS = 1 << 12
+
+
+def best_adapter() -> Any:
+    """The most capable adapter, a software one only if there is no other. OpenGL is never loaded."""
+    # Mesa's device-selection layer complains on stderr when there is no desktop session.
+    silence = "XDG_RUNTIME_DIR" not in os.environ and "NODEVICE_SELECT" not in os.environ
+    if silence:
+        os.environ["NODEVICE_SELECT"] = "1"
+    try:
+        with suppress(RuntimeError):  # raised if the application has already made the instance
+            set_instance_extras(backends=["Primary"])
+        adapters = [each for each in wgpu.gpu.enumerate_adapters_sync() if each.info["backend_type"] in _APIS]
+    finally:
+        if silence:
+            del os.environ["NODEVICE_SELECT"]
+    if not adapters:
+        raise NoDeviceError(
+            "wgpu found no Vulkan, Metal or DX12 adapter; install your GPU's driver and the Vulkan loader, "
+            "or Mesa's lavapipe (Debian: mesa-vulkan-drivers) to emulate one"
+        )
+    return min(adapters, key=lambda adapter: _PREFERENCE.index(adapter.info["adapter_type"]))
+
+
+class WgpuDevice(Device):
+    def __init__(self) -> None:
+        adapter = best_adapter()
+        limits, emulated = adapter.limits, adapter.info["adapter_type"] == "CPU"
+        if _FEATURES["int64"] not in adapter.features:
+            raise NoDeviceError(f"{adapter.info['device']} has no 64-bit integers; a newer driver may add them")
+        wanted = [name for name in (*_FEATURES.values(), "timestamp-query") if name in adapter.features]
+        self.gpu = adapter.request_device_sync(required_features=wanted, required_limits=limits)
+        self.has_clock = "timestamp-query" in wanted
+        self.tick_seconds = lib.wgpuQueueGetTimestampPeriod(self.gpu.queue._internal) / 1e9  # not wrapped by wgpu-py
+        self._lock, self._pending = Lock(), 0
+        capabilities = Capabilities(
+            features=frozenset(feature for feature, name in _FEATURES.items() if name in wanted),
+            max_group_size=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
+            workgroup_bytes=limits["max-compute-workgroup-storage-size"],
+            max_bindings=min(128, limits["max-storage-buffers-per-shader-stage"]),
+            max_binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]) // 16 * 16,
+            concurrent_threads=_SOFTWARE_THREADS if emulated else _HARDWARE_THREADS,
+        )
+        name = f"{adapter.info['device']} on {adapter.info['backend_type']}"
+        super().__init__("wgpu", name, capabilities, emulated=emulated)
+
+    def create(self, nbytes: int, usage: int) -> Any:
+        try:
+            return self.gpu.create_buffer(size=padded(nbytes), usage=usage)
+        except wgpu.GPUError as error:
+            raise DeviceMemoryError(f"{self.name} has no room for {nbytes:,} bytes: {error}") from error
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return Buffer(self.create(nbytes, _STORAGE), nbytes)
+
+    def compile(self, kernel: Kernel) -> Program:
+        source = WgslRenderer(kernel).source()
+        kinds = ["uniform", *["read-only-storage"] * len(kernel.inputs), *["storage"] * len(kernel.outputs)]
+        entries = [
+            {"binding": binding, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
+            for binding, kind in enumerate(kinds)
+        ]
+        try:
+            layout = self.gpu.create_bind_group_layout(entries=entries)
+            pipeline = self.gpu.create_compute_pipeline(
+                layout=self.gpu.create_pipeline_layout(bind_group_layouts=[layout]),
+                compute={"module": self.gpu.create_shader_module(code=source), "entry_point": kernel.name},
+            )
+        except wgpu.GPUError as error:
+            raise KernelError(f"wgpu refused kernel {kernel.name!r}: {error}") from error
+        return Program(source, (pipeline, layout))
+
+    def queue(self, recorder: Recorder) -> Queue:
+        return _WgpuQueue(self, recorder)
+
+    def _write(self, buffer: Buffer, offset: int, data: Bytes) -> None:
+        with self._lock:
+            try:
+                self.gpu.queue.write_buffer(buffer.handle, offset, data)
+            except wgpu.GPUError as error:
+                raise TransferError(f"{self.name} failed to take {data.nbytes:,} bytes: {error}") from error
+            # Until a submit, the write would keep its buffer alive after the last reference.
+            self.gpu.queue.submit([])
+            self._pending += data.nbytes
+            if self._pending > _PENDING_BYTES:
+                self._pending = 0
+                self.gpu.queue.on_submitted_work_done_sync()
+
+
+class _WgpuQueue(Queue):
+    """Commands wait here, and are submitted together with the next read."""
+
+    device: WgpuDevice
+
+    def __init__(self, device: WgpuDevice, recorder: Recorder) -> None:
+        super().__init__(device, recorder)
+        self._dispatches: list[tuple[Any, Any, int]] = []
+
+    def scratch(self, nbytes: int, *, zeroed: bool) -> Buffer:
+        return self.device.allocate(nbytes)  # WebGPU zeroes every buffer
+
+    def _launch(self, kernel: Kernel, program: Program, groups: int, arguments: Arguments) -> None:
+        pipeline, layout = program.handle
+        values = [0, *(arguments[value.attribute] for value in kernel.parameters)]
+        uniform = self.device.create(8 * len(values), _USAGE.UNIFORM | _USAGE.COPY_DST)
+        self.device.gpu.queue.write_buffer(uniform, 0, struct.pack(f"<{len(values)}Q", *values))
+        buffers = [uniform, *(arguments[name].handle for name in kernel.buffers)]
+        entries = [{"binding": binding, "resource": buffer} for binding, buffer in enumerate(buffers)]
+        self._dispatches.append((pipeline, self.device.gpu.create_bind_group(layout=layout, entries=entries), groups))
+
+    def _read(self, buffer: Buffer, nbytes: int) -> tuple[Bytes, float]:
+        gpu, size = self.device.gpu, padded(nbytes)
+        dispatches, self._dispatches = self._dispatches, []
+        timed = self.device.has_clock and bool(dispatches)
+        start = perf_counter()
+        encoder = gpu.create_command_encoder()
+        clock = gpu.create_query_set(type="timestamp", count=2) if timed else None
+        if dispatches:
+            stamps = {"query_set": clock, "beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
+            compute = encoder.begin_compute_pass(timestamp_writes=stamps if timed else None)
+            for pipeline, bindings, groups in dispatches:
+                compute.set_pipeline(pipeline)
+                compute.set_bind_group(0, bindings)
+                compute.dispatch_workgroups(groups)
+            compute.end()
+        targets = [self._copy_out(encoder, buffer.handle, size)]
+        if timed:
+            ticks = self.device.create(16, _USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
+            encoder.resolve_query_set(clock, 0, 2, ticks, 0)
+            targets.append(self._copy_out(encoder, ticks, 16))
+        gpu.queue.submit([encoder.finish()])
+        for promise in [target.map_async("READ_NOSYNC") for target in targets]:
+            promise.sync_wait()
+        seconds = perf_counter() - start if dispatches else 0.0
+        data, *stamped = (np.frombuffer(target.read_mapped(), np.uint8) for target in targets)
+        if timed:
+            first, last = stamped[0].view(np.uint64).tolist()
+            seconds = min(seconds, max(0, last - first) * self.device.tick_seconds)
+        return data[:nbytes], seconds
+
+    def _copy_out(self, encoder: Any, source: Any, nbytes: int) -> Any:
+        target = self.device.create(nbytes, _USAGE.MAP_READ | _USAGE.COPY_DST)
+        encoder.copy_buffer_to_buffer(source, 0, target, 0, nbytes)
+        return target

@@ -1,0 +1,127 @@
+"""Expressions of one row, and how a kernel reads the rows that they apply to.
+
+A plane is one column's codes, or its validity, packed at 1, 8, 16, 32 or 64 bits a row.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gpukit.backends.device import Buffer, Capabilities
+from gpukit.shader.builder import Builder
+from gpukit.shader.ir import Kernel
+from gpukit.shader.types import U32, U64
+from gpukit.shader.values import Value, node, parameter, read, substitute, walk
+
+# Planes hold a whole number of these, so that a thread can always read a full tile.
+ROW_PADDING = 32
+# The row's number in its segment, and the number of the segment's first row in the table.
+ROW = node("row", U32)
+FIRST_ROW = parameter("first_row")
+ROW_COUNT = parameter("row_count")
+
+# So narrow values can be summed in one word: 16 bits by a thread, 8 bits by a workgroup.
+MAX_ROWS_PER_THREAD = 1 << 13
+
+# Operations in one unrolled loop. NVRTC takes about 0.1 ms for each.
+_UNROLL_BUDGET = 640
+_TILE_BITS = 256
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive rows, few enough that each plane fits one binding."""
+
+    first_row: int
+    rows: int
+    planes: Mapping[str, Buffer]
+
+    def arguments(self, shared: Mapping[str, Any]) -> dict[str, Any]:
+        return {**shared, **self.planes, "first_row": self.first_row, "row_count": self.rows}
+
+
+class Scan(NamedTuple):
+    """A kernel that strides over tiles of rows."""
+
+    kernel: Kernel
+    tile_size: int
+    bits_per_row: int
+
+    def groups(self, rows: int, capabilities: Capabilities) -> int:
+        tiles = -(-rows // self.tile_size)
+        return group_count(tiles, self.kernel.group_size, capabilities, MAX_ROWS_PER_THREAD // self.tile_size)
+
+
+def plane(name: str, bits: int) -> Value:
+    """The row's entry in a plane."""
+    return node("plane", U64 if bits == 64 else U32, (), (name, bits))
+
+
+def join_words(low: Value, high: Value) -> Value:
+    return low.cast(U64) | high.cast(U64) << 32
+
+
+def split_words(value: Value) -> tuple[Value, ...]:
+    """The 32-bit words of a number, lowest first."""
+    bits = value.bits()
+    return (bits,) if bits.type is U32 else (bits.cast(U32), (bits >> 32).cast(U32))
+
+
+def unpack(buffer: str, bits: int, tile: Value, size: int = 1) -> list[Value]:
+    """The `tile`th run of `size` entries in a packed buffer, by the widest loads that fit."""
+    if size * bits < 32:
+        tiles_per_word = 32 // (size * bits)
+        words = [
+            read(buffer, tile >> tiles_per_word.bit_length() - 1)[0] >> (tile & tiles_per_word - 1) * (size * bits)
+        ]
+    else:
+        count = size * bits // 32
+        loads = (count + 3) // 4
+        words = [word for load in range(loads) for word in read(buffer, tile * loads + load, min(count, 4))]
+    if bits == 64:
+        return [join_words(*words[2 * row : 2 * row + 2]) for row in range(size)]
+    return [words[row * bits // 32] >> row * bits % 32 & (1 << bits) - 1 for row in range(size)]
+
+
+class RowReader:
+    """Evaluates some expressions for chosen rows."""
+
+    def __init__(self, expressions: Iterable[Value], extra_work: int = 0) -> None:
+        self._order = walk(expressions)
+        self._planes = [value for value in self._order if value.op == "plane"]
+        self.bits_per_row: int = sum(value.attribute[1] for value in self._planes)
+        widest = max((value.attribute[1] for value in self._planes), default=8)
+        affordable = _UNROLL_BUDGET // (len(self._order) + extra_work + 1)
+        # Rows that a thread reads at once: two 16-byte loads of the widest plane, code size allowing.
+        self.tile_size: int = min(16, _TILE_BITS // widest, 1 << max(affordable, 1).bit_length() - 1)
+
+    def tile(self, k: Builder, tile: Value, size: int) -> Iterator[dict[Value, Value]]:
+        """Each expression's value for each row of a tile. All loads are issued before any use."""
+        entries = {leaf: unpack(leaf.attribute[0], leaf.attribute[1], tile, size) for leaf in self._planes}
+        everything = (entry for rows in entries.values() for entry in rows)
+        k.compute(*(value for value in walk(everything) if value.op == "read"))
+        for row in range(size):
+            yield substitute(
+                self._order, {ROW: tile * size + row} | {leaf: rows[row] for leaf, rows in entries.items()}
+            )
+
+    def row(self, k: Builder, row: Value) -> dict[Value, Value]:
+        return next(self.tile(k, row, 1))
+
+
+def buffers_read(expressions: Sequence[Value]) -> set[Any]:
+    """The planes and lookup tables behind some expressions."""
+    return {value.attribute for value in walk(expressions) if value.op in ("plane", "read")}
+
+
+def group_size(capabilities: Capabilities, preferred: int = 256) -> int:
+    return min(preferred, capabilities.max_group_size)
+
+
+def group_count(items: int, size: int, capabilities: Capabilities, most_per_thread: int) -> int:
+    """Workgroups for a loop that strides over items: enough to fill the device, and no idle ones.
+
+    Lavapipe silently ends a thread after 65,535 loop iterations, hence the bound per thread.
+    """
+    needed = -(-items // size)
+    return max(1, min(needed, capabilities.concurrent_threads // size), -(-needed // most_per_thread))

@@ -1,0 +1,1 @@
+"""Tables on a device: how columns are measured, encoded, stored and decoded."""

@@ -1,0 +1,1 @@
+"""From a Polars plan to its answer: the hook, translation, planning and execution."""

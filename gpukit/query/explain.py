@@ -1,0 +1,37 @@
+"""Says what would run where, without running it."""
+
+import polars as pl
+
+from gpukit.query import translate
+from gpukit.query.execute import CPU_REASON, assign
+
+
+class Explanation(str):
+    """Text that a notebook shows without quotes."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(query: pl.LazyFrame) -> str:
+    """What `query.collect()` would run on which device, by which strategy, and why.
+
+    It lists every reason for which rows would go to Polars. Nothing is compiled, run or copied.
+    """
+    if not isinstance(query, pl.LazyFrame):
+        raise TypeError(f"explain takes a Polars LazyFrame, not {type(query).__name__}")
+    visitor = translate.visit(query)
+    if problem := translate.version_problem(visitor):
+        return Explanation(f"Polars runs the whole query\n  fallback: {problem}")
+    assignments, on_cpu = assign(visitor, query)
+    lines = []
+    for each in assignments:
+        table = each.source.table
+        lines.append(f"{table.rows:,} rows on {table.device.backend}: {table.device.name}")
+        if each.plan:
+            lines += [f"  strategy: {each.plan.strategy}", f"  reason: {each.plan.reason}"]
+        lines += [f"  fallback to Polars: {reason}" for reason in dict.fromkeys(each.fallbacks)]
+    lines += [f"{rows:,} rows on cpu: Polars\n  reason: {CPU_REASON}" for rows in on_cpu]
+    return Explanation("\n".join(lines) or "Polars runs the whole query, which reads no uploaded table")

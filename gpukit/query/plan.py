@@ -1,0 +1,64 @@
+"""Our plan: one scan of a table, and what is computed from it."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from gpukit.errors import UnsupportedError
+
+
+class Node(NamedTuple):
+    """An operation on earlier nodes, named by their positions in `Query.nodes`.
+
+    A "column" has its name as `option`, and a "literal" its physical value.
+    `conditions` are the Boolean nodes that pick the rows an aggregate takes, or a cast can fail on.
+    """
+
+    op: str
+    dtype: pl.DataType
+    args: tuple[int, ...] = ()
+    option: Any = None
+    conditions: tuple[int, ...] = ()
+
+
+class Query(NamedTuple):
+    """Plain tuples throughout, since every `collect` hashes one to find its prepared plan."""
+
+    nodes: tuple[Node, ...]
+    limit: int | None  # only so many rows are scanned
+    filters: tuple[int, ...]
+    outputs: tuple[tuple[str, int], ...]
+    keys: tuple[int, ...] | None = None  # none: the query returns rows; empty: one group
+    ordered: bool = False  # groups come in the order of their first rows
+    slice: tuple[int, int] | None = None  # offset and length, within the result
+
+    def needed(self, roots: Iterable[int], stop: Iterable[int] = (), *, conditions: bool = False) -> list[int]:
+        """The roots and the nodes under them, ascending. It does not descend below `stop`."""
+        found, leaves = set(roots), set(stop)
+        for index in range(max(found, default=-1), -1, -1):
+            if index in found and index not in leaves:
+                node = self.nodes[index]
+                found.update(node.args, node.conditions if conditions else ())
+        return sorted(found)
+
+    def also_filtered(self, other: "Query") -> "Query":
+        """This query, of the rows that another query on the same table keeps as well."""
+
+        def moved(indices: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(index + len(self.nodes) for index in indices)
+
+        added = (node._replace(args=moved(node.args), conditions=moved(node.conditions)) for node in other.nodes)
+        return self._replace(nodes=(*self.nodes, *added), filters=self.filters + moved(other.filters))
+
+
+def literal_value(node: Node) -> Any:
+    """Floats are kept as hexadecimal text, under which -0.0 differs from 0.0 and NaN equals itself."""
+    return float.fromhex(node.option) if node.option is not None and node.dtype.is_float() else node.option
+
+
+def unsupported(op: str, *dtypes: pl.DataType) -> UnsupportedError:
+    types = " and ".join(str(dtype.base_type() if isinstance(dtype, pl.Enum) else dtype) for dtype in dtypes)
+    return UnsupportedError(
+        f"`{op}` of {types} does not run on the device" if dtypes else f"`{op}` does not run on the device"
+    )

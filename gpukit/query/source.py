@@ -1,0 +1,97 @@
+"""A resident table as Polars sees it: an IO source."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from threading import Lock
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from gpukit.config import settings
+from gpukit.errors import UnsupportedError
+from gpukit.query import translate
+from gpukit.query.groups import GroupsPlan
+from gpukit.query.plan import Node, Query
+from gpukit.query.rows import RowsPlan
+from gpukit.query.scan import PolarsMayRaiseError
+from gpukit.run import Recorder
+from gpukit.table.table import Table
+
+type Plan = GroupsPlan | RowsPlan
+
+_PLANS_KEPT = 64
+_BYPASSED = (
+    "Polars read the table without asking gpukit: an engine was named, the engine affinity was "
+    "changed after the upload, or the query ran in batches or in the background"
+)
+
+
+class Source:
+    """It never refers to its LazyFrame: the collector could not see that cycle."""
+
+    def __init__(self, table: Table, schema: pl.Schema) -> None:
+        self.table, self.schema = table, dict(schema)
+        # The recorders of queries that have left this table's scan to Polars, and said why.
+        self.awaited: list[Recorder] = []
+        self._plans: OrderedDict[tuple[Query, str], Plan] = OrderedDict()
+        self._lock = Lock()
+
+    def lazy(self) -> pl.LazyFrame:
+        detail = f"{self.table.rows:,} rows on {self.table.device.name}"
+        return register_io_source(self, schema=self.schema, is_pure=True, explain_name="gpukit", explain_detail=detail)
+
+    def prepare(self, query: Query) -> Plan:
+        """The plan for a query. Plans are kept for a while; their results never are."""
+        key = query, settings().strategy
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = RowsPlan(query, self.table) if query.keys is None else GroupsPlan(query, self.table, key[1])
+            with self._lock:
+                self._plans[key] = plan
+                if len(self._plans) > _PLANS_KEPT:
+                    self._plans.popitem(last=False)
+        return plan
+
+    def run(self, plan: Plan, recorder: Recorder) -> pl.DataFrame:
+        device = self.table.device
+        frame = plan.run(device.queue(recorder))
+        recorder.scanned(device.backend, device.name, plan.strategy, plan.reason, plan.scan.rows)
+        return frame
+
+    def __call__(
+        self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        """Polars pulls rows, often on a thread of its own."""
+        awaited = self.awaited[-1:]
+        recorder = awaited[0] if awaited else Recorder()
+        if not awaited:
+            reason = translate.version_problem(translate.visit(pl.LazyFrame())) or _BYPASSED
+            if settings().strict:
+                raise UnsupportedError(reason)
+            recorder.fallbacks.append(reason)
+        names = list(self.schema) if columns is None else columns
+        nodes = tuple(Node("column", self.schema[name], (), name) for name in names)
+        query = Query(nodes, limit, (), tuple((name, index) for index, name in enumerate(names)))
+        try:
+            frame = self.run(self.prepare(self._prefiltered(query, predicate)), recorder)
+        except (UnsupportedError, PolarsMayRaiseError):
+            frame = self.run(self.prepare(query), recorder)
+        if not awaited:
+            recorder.publish()
+        yield frame if predicate is None else frame.lazy().filter(predicate).collect(engine="in-memory")
+
+    def _prefiltered(self, query: Query, predicate: pl.Expr | None) -> Query:
+        """The query, filtered by as much of the predicate as the device can run."""
+        if predicate is None:
+            return query
+        filtered = self.lazy().filter(predicate)
+        visitor = translate.visit(filtered)
+        if translate.version_problem(visitor):
+            return query
+        for condition in translate.translatable_part(visitor, self, filtered.explain):
+            try:
+                RowsPlan(condition._replace(outputs=()), self.table)
+            except UnsupportedError:
+                continue
+            query = query.also_filtered(condition)
+        return query

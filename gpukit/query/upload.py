@@ -1,0 +1,50 @@
+"""The way in."""
+
+from typing import Any
+
+import polars as pl
+
+from gpukit.backends.discovery import current_device
+from gpukit.query import hook
+from gpukit.query.source import Source
+from gpukit.query.translate import CPU_MARKER
+from gpukit.table.arrow import snapshot
+from gpukit.table.store import store
+
+
+def upload(data: Any) -> pl.LazyFrame:
+    """Put a table on the configured device, and give a LazyFrame whose queries run there.
+
+    Args:
+        data: A Polars DataFrame or LazyFrame, or anything with `__arrow_c_stream__`, such as a
+            PyArrow table, a pandas frame or a DuckDB relation.
+
+    The table is a snapshot: later changes to `data` never show, and `data` may be dropped. The
+    device's memory goes with the last LazyFrame that uses it. With no GPU the copy stays on the
+    host, and Polars runs the queries.
+
+    Raises:
+        NoDeviceError: The backend that was asked for is missing.
+        DeviceMemoryError: The table does not fit.
+    """
+    device = current_device()
+    hook.install()
+    frame = _as_frame(data)
+    if device is not None:
+        return Source(store(frame, device), frame.schema).lazy()
+    marker = CPU_MARKER + "_" * max(map(len, frame.columns), default=0)
+    columns = [*map(snapshot, frame.iter_columns()), pl.Series(marker, [None]).new_from_index(0, frame.height)]
+    return pl.LazyFrame(columns).drop(marker)
+
+
+def _as_frame(data: Any) -> pl.DataFrame:
+    if isinstance(data, pl.DataFrame):
+        return data
+    if isinstance(data, pl.LazyFrame):
+        return data.collect()
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise TypeError(
+            "upload takes a Polars DataFrame or LazyFrame, "
+            f"or an object with __arrow_c_stream__, not {type(data).__name__}"
+        )
+    return pl.DataFrame(data)

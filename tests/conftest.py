@@ -1,0 +1,74 @@
+"""One fixture runs each test on each backend.
+
+With CI set, a missing wgpu device is a failure, and every kernel is compiled by NVRTC as well.
+"""
+
+import os
+from functools import cache
+
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, settings
+
+import gpukit as gk
+from gpukit.backends import discovery
+from gpukit.shader.builder import Builder
+from gpukit.shader.cuda import CudaRenderer
+
+IN_CI = bool(os.environ.get("CI"))
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("fresh", settings.get_profile("seeded"), derandomize=False, print_blob=True)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+def find_device(name):
+    """The backend's device. Skips the test, with the reason, if there is none."""
+    device = discovery.find(name)
+    if isinstance(device, str):
+        (pytest.fail if IN_CI and name != "cuda" else pytest.skip)(device)
+    return device
+
+
+@pytest.fixture(params=["simulator", "wgpu", "cuda"])
+def backend(request):
+    """Selects a backend in strict mode, so that a fallback cannot pass for a kernel."""
+    find_device(request.param)
+    with gk.Config(backend=request.param, strict=True):
+        yield request.param
+
+
+@pytest.fixture
+def device(backend):
+    return find_device(backend)
+
+
+@pytest.fixture
+def simulator():
+    """For behaviour that does not depend on the device."""
+    with gk.Config(backend="simulator", strict=True):
+        yield find_device("simulator")
+
+
+@pytest.fixture(autouse=True)
+def _restore_settings():
+    with gk.Config(), pl.Config():
+        yield
+
+
+@pytest.fixture(autouse=IN_CI, scope="session")
+def _compile_every_kernel_with_nvrtc():
+    from gpukit.backends.nvrtc import compile_source
+
+    compile_once, finish = cache(compile_source), Builder.finish
+
+    def finish_and_compile(builder):
+        kernel = finish(builder)
+        assert compile_once(CudaRenderer(kernel).source(), 90)
+        return kernel
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Builder, "finish", finish_and_compile)
+        yield

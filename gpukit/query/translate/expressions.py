@@ -1,0 +1,192 @@
+"""Turns Polars' expressions and literals into plan nodes."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import polars as pl
+from polars._plr import PySeries, _expr_nodes  # type: ignore[attr-defined]
+
+from gpukit.errors import UnsupportedError
+from gpukit.query import host
+from gpukit.query.aggregates import AGGREGATES
+from gpukit.query.plan import Node, unsupported
+
+MAX_DEPTH, MAX_NODES = 150, 5000
+
+_BOOLEAN = pl.Boolean()
+_OPERATORS = {
+    getattr(_expr_nodes.Operator, theirs): ours
+    for theirs, ours in (
+        pair.split(":")
+        for pair in """Plus:add Minus:sub Multiply:mul TrueDivide:truediv FloorDivide:floordiv Modulus:mod And:and
+        LogicalAnd:and Or:or LogicalOr:or Xor:xor Eq:eq NotEq:ne Lt:lt LtEq:le Gt:gt GtEq:ge EqValidity:eq_missing
+        NotEqValidity:ne_missing""".split()
+    )
+    if hasattr(_expr_nodes.Operator, theirs)
+}
+_RENAMED = {"not": "invert", "negate": "neg"}
+_FUSED = {"fma": ("add", True), "fms": ("sub", True), "fsm": ("sub", False)}  # whether the product comes first
+_CAST_MODES = {0: "strict", 1: "null", 2: "wrap"}
+
+# Which rows an expression has a value for: a tuple of conditions on the table's rows, or one of these.
+CONSTANT, GROUPS = "constant", "groups"
+
+
+class Expression(NamedTuple):
+    node: int
+    domain: tuple[int, ...] | str
+
+
+class Expressions:
+    """The nodes of one query. Equal expressions are one node."""
+
+    def __init__(self, visitor: Any, schema: Mapping[str, pl.DataType], describe: Callable[[], str]) -> None:
+        self._visitor, self._schema, self._describe = visitor, schema, describe
+        self.nodes: dict[Node, int] = {}
+        self.columns: dict[str, int] = {}  # what each name means at this step of the plan
+        self.filters: tuple[int, ...] = ()
+
+    def translate(self, expression: int) -> Expression:
+        return self._translate(expression, self.filters)
+
+    def column(self, name: str) -> int:
+        """A name that no step has given is the table's own."""
+        if name in self.columns:
+            return self.columns[name]
+        return self.nodes.setdefault(Node("column", self._schema[name], (), name), len(self.nodes))
+
+    def conjuncts(self, expression: int) -> list[int]:
+        """The two sides of an `and`; none for any other expression."""
+        view = self._view(expression)
+        is_and = type(view).__name__ == "BinaryExpr" and _OPERATORS.get(view.op) == "and"
+        return [view.left, view.right] if is_and else []
+
+    def _node(self, *fields: Any) -> int:
+        if len(self.nodes) >= MAX_NODES:
+            raise UnsupportedError(f"the query has more than {MAX_NODES:,} operations")
+        return self.nodes.setdefault(Node(*fields), len(self.nodes))
+
+    def _view(self, expression: int) -> Any:
+        try:
+            return self._visitor.view_expression(expression)
+        except (NotImplementedError, ValueError, OverflowError, pl.exceptions.PanicException) as error:
+            raise UnsupportedError(f"Polars does not describe one of the expressions: {error}") from None
+
+    def _translate(self, expression: int, guards: tuple[int, ...], depth: int = 0) -> Expression:
+        """`guards` are the conditions under which Polars evaluates it."""
+        view = self._view(expression)
+        kind = type(view).__name__
+        if kind == "Column":
+            return Expression(self.column(view.name), ())
+        if kind == "Literal":
+            return Expression(
+                self._node("literal", dtype := view.dtype, (), self._literal(view.value, dtype)), CONSTANT
+            )
+        if depth > MAX_DEPTH:
+            raise UnsupportedError(f"an expression is nested more than {MAX_DEPTH} deep")
+        dtype, depth = self._visitor.get_dtype(expression), depth + 1
+        operand = partial(self._translate, guards=guards, depth=depth)
+        if kind == "BinaryExpr" and view.op in _OPERATORS:
+            return self._apply(_OPERATORS[view.op], dtype, operand(view.left), operand(view.right))
+        if kind == "Len":
+            return Expression(self._node("len", dtype), GROUPS)
+        if kind == "Agg" and view.name in AGGREGATES:
+            op, option = (
+                (view.name, view.options) if view.name != "count" else ("len" if view.options else "count", None)
+            )
+            return self._reduce(op, dtype, self._translate(view.arguments[0], self.filters, depth), option)
+        if kind == "Cast" and view.options in _CAST_MODES:
+            value, mode = operand(view.expr), _CAST_MODES[view.options]
+            conditions = (*guards, *value.domain) if mode == "strict" and isinstance(value.domain, tuple) else ()
+            return value._replace(node=self._node("cast", dtype, (value.node,), mode, conditions))
+        if kind == "Ternary":
+            condition, sides = operand(view.predicate), [guards, guards]
+            if isinstance(condition.domain, tuple):
+                sides = [(*guards, condition.node), (*guards, self._node("is_not_true", _BOOLEAN, (condition.node,)))]
+            chosen, otherwise = operand(view.truthy, guards=sides[0]), operand(view.falsy, guards=sides[1])
+            return self._apply("when", dtype, condition, chosen, otherwise)
+        if kind == "Filter":
+            return self._narrow(operand(view.input), operand(view.by))
+        if kind == "Function":
+            return self._function(view, dtype, operand)
+        raise unsupported(view.name if kind == "Agg" else str(view.op) if kind == "BinaryExpr" else kind)
+
+    def _function(self, view: Any, dtype: pl.DataType, operand: Callable[..., Expression]) -> Expression:
+        name, *options = view.function_data
+        family, _, op = str(name).rpartition(".")
+        op = re.sub(r"(?<=.)(?=[A-Z])", "_", op).lower() if family else op
+        op = f"{family}.{op}" if family not in ("", "BooleanFunction") else _RENAMED.get(op, op)
+        if op in AGGREGATES:
+            return self._reduce(op, dtype, operand(view.input[0], guards=self.filters), tuple(options))
+        if op == "repeat" and self._counts_rows(view.input[1]) and (value := operand(view.input[0])).domain == CONSTANT:
+            return Expression(value.node, ())  # Polars' way to write a null for each row
+        if op not in ("fused", "drop_nulls") and op not in host.FUNCTIONS and op not in host.SQL:
+            raise unsupported(op)
+        args = [operand(each) for each in view.input]
+        if op == "drop_nulls":
+            return self._narrow(args[0], self._apply("is_not_null", _BOOLEAN, args[0]))
+        if op == "fused":  # it rounds twice, just as the two operations do
+            outer, product_first = _FUSED[options[0]]
+            if product_first:
+                return self._apply(outer, dtype, self._apply("mul", dtype, *args[:2]), args[2])
+            return self._apply(outer, dtype, args[0], self._apply("mul", dtype, *args[1:]))
+        return self._apply(op, dtype, *args, option=tuple(options))
+
+    def _counts_rows(self, expression: int) -> bool:
+        view = self._view(expression)
+        if type(view).__name__ == "Agg" and view.name == "count" and view.options:
+            return type(self._view(view.arguments[0])).__name__ == "Column"
+        return type(view).__name__ == "Len"
+
+    def _apply(self, op: str, dtype: pl.DataType, *args: Expression, option: Any = None) -> Expression:
+        domains = {arg.domain for arg in args} - {CONSTANT}
+        if len(domains) > 1:
+            raise UnsupportedError(
+                f"`{op}` of rows and aggregates, or of rows filtered apart, does not run on the device"
+            )
+        index = self._node(op, dtype, tuple(arg.node for arg in args), option)
+        return Expression(index, domains.pop() if domains else CONSTANT)
+
+    def _narrow(self, value: Expression, condition: Expression) -> Expression:
+        if isinstance(value.domain, str) or condition.domain != value.domain:
+            raise UnsupportedError("this use of `filter` in an expression does not run on the device")
+        return Expression(value.node, (*value.domain, condition.node))
+
+    def _reduce(self, op: str, dtype: pl.DataType, value: Expression, option: Any) -> Expression:
+        if value.domain == CONSTANT and op == "sum":  # from SQL's SUM(1), which Polars turns into 1 * len
+            return self._apply("sum_of_one", dtype, value)
+        if isinstance(value.domain, str):
+            raise UnsupportedError(f"`{op}` of a constant or of an aggregate does not run on the device")
+        return Expression(self._node(op, dtype, () if op == "len" else (value.node,), option, value.domain), GROUPS)
+
+    def _literal(self, value: Any, dtype: pl.DataType) -> Any:
+        """The physical value, in a form that can be hashed."""
+        if value is None:
+            return None
+        if isinstance(dtype, pl.List) and not dtype.inner.is_nested():
+            return self._list(value, dtype.inner)
+        if isinstance(value, PySeries) or dtype.is_nested() or isinstance(dtype, pl.Object | pl.Unknown):
+            raise UnsupportedError(f"a literal series or {dtype.base_type()} does not run on the device")
+        if dtype.is_float():
+            return float(value).hex()
+        return self._list([value], dtype)[0] if dtype.is_temporal() and not isinstance(value, int) else value
+
+    def _list(self, values: Any, dtype: Any) -> tuple[Any, ...]:
+        if isinstance(values, PySeries):
+            lists = pl.Series._from_pyseries(values)
+            if len(lists) != 1 or lists.has_nulls():
+                raise UnsupportedError("a literal series of lists does not run on the device")
+            series = lists[0]
+        elif not dtype.is_temporal():
+            return tuple(values)
+        else:
+            # Polars hands times over as Python objects, which end at microseconds. Only its text has more.
+            has_nanoseconds = getattr(dtype, "time_unit", "ns") == "ns" and dtype != pl.Date
+            if has_nanoseconds and re.search(
+                r"\.\d{9}|\dns" + (r"|…|\.\.\." if len(values) > 1 else ""), self._describe()
+            ):
+                raise UnsupportedError("Polars does not tell the nanoseconds of a literal time")
+            series = pl.Series(values, dtype=dtype)
+        return tuple((series.to_physical() if dtype.is_temporal() else series).to_list())

@@ -17,7 +17,7 @@ def compile_source(source: str, architecture: int) -> bytes:
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
     try:
         nvrtc.compileProgram(program, [f"-arch={target}", *OPTIONS])
-        return bytes(nvrtc.getPTX(program) if is_newer else nvrtc.getCUBIN(program))
+        return bytes(nvrtc.getPTX(program) if is_newer else nvrtc.getCUBIN(program)) + b"\0"  # CuPy cuts it off
     except nvrtc.NVRTCError as error:
         raise KernelError(f"NVRTC refused a kernel: {nvrtc.getProgramLog(program)}") from error
     finally:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpukit.kernels.rows import join_words, split_words
 from gpukit.kernels.states import State
 from gpukit.shader.types import F32, F64, I32, I64, SIGNED, U32, U64, UNSIGNED, Type
 from gpukit.shader.values import Value, bit_pattern, constant
@@ -35,7 +36,11 @@ def is_finite(x: Value) -> Value:
 
 
 def is_negative(x: Value) -> Value:
-    return x.bitcast(SIGNED[x.type.bits]) < 0
+    return _top_word(x).bitcast(I32) < 0
+
+
+def _top_word(x: Value) -> Value:
+    return split_words(x)[-1]
 
 
 def rank(x: Value) -> Value:
@@ -76,7 +81,7 @@ def exponent_of(number: float, of: Type) -> int:
 
 
 def _exponent_field(x: Value) -> Value:
-    return (magnitude(x) >> _FRACTION_BITS[x.type]).cast(U32)
+    return (_top_word(x) & 0x7FFFFFFF) >> _FRACTION_BITS[x.type] % 32
 
 
 _POSITIVE_INFINITY, _NEGATIVE_INFINITY, _TOO_LARGE, _TRUNCATED = 1, 2, 4, 8
@@ -97,9 +102,12 @@ class FixedPoint:
     @staticmethod
     def of(x: Value, when: Value, top: Value) -> "FixedPoint":
         fraction_bits, field = _FRACTION_BITS[x.type], _exponent_field(x)
-        significand = x.bits() & (1 << fraction_bits) - 1 | field.min(1).cast(UNSIGNED[x.type.bits]) << fraction_bits
-        aligned = (significand.cast(U64) << 62 - fraction_bits).bitcast(I64)
-        signed = is_negative(x).select(-aligned, aligned)
+        # Taking all but one from the exponent field leaves the implicit bit in its place.
+        *low, top_word = split_words(x)
+        top_word = (top_word & 0x7FFFFFFF) - (field.max(1) - 1) * (1 << fraction_bits % 32)
+        significand = join_words(low[0], top_word) if low else top_word.cast(U64)
+        sign = (_top_word(x).bitcast(I32) >> 31).cast(I64)
+        signed = ((significand << 62 - fraction_bits).bitcast(I64) ^ sign) - sign
         drop = top - field.max(1)  # it wraps, to drop everything, if x is above the window
         high = signed >> drop.min(63)
         words: tuple[Value, ...] = (high.cast(U32), (high >> 32).cast(I32))

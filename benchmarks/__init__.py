@@ -1,0 +1,1 @@
+"""Races gpukit against its peers, and checks every answer. Run it with `make bench`."""

@@ -1,0 +1,25 @@
+import argparse
+import os
+from importlib import import_module
+from importlib.metadata import version
+
+import gpukit as gk
+
+SUITES = ("latency", "upload", "bandwidth", "race")
+NEED_CUDA = ("upload", "bandwidth")
+
+parser = argparse.ArgumentParser("python -m benchmarks")
+parser.add_argument("suites", nargs="*", choices=SUITES, help="all, if none is named")
+parser.add_argument("--rows", type=lambda text: int(float(text)), default=100_000_000)
+options = parser.parse_args()
+
+gk.Config(strict=True)
+backend = gk.to_device([0]).backend
+device = next(device.name for device in gk.devices() if device.backend == backend)
+libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "duckdb", "numpy", "wgpu"))
+print(f"{backend}: {device}; {os.cpu_count()} CPU cores; {libraries}")
+for suite in options.suites or SUITES:
+    if suite in NEED_CUDA and backend != "cuda":
+        print(f"\nSkipped {suite}: its peer is CuPy, and the backend is not cuda.")
+    else:
+        import_module(f"benchmarks.{suite}").main(options.rows)

@@ -1,0 +1,64 @@
+"""Wall time against Polars and DuckDB on all cores, from building the query to holding the frame."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import duckdb
+import polars as pl
+
+import gpukit as gk
+from benchmarks import data, queries
+from benchmarks.measure import check, ms, print_table, timed, verdict
+
+
+def duckdb_table(frame: pl.DataFrame) -> Any:
+    """A connection with the frame in its own storage as `t`. Categories become enums, which it groups fastest."""
+    connection, columns = duckdb.connect(), []
+    for series in frame.iter_columns():
+        if series.dtype == pl.Categorical:
+            connection.register("names", series.unique().drop_nulls().cast(pl.String).to_frame().to_arrow())
+            connection.execute(f"CREATE TYPE {series.name}_type AS ENUM (SELECT * FROM names)")
+        columns.append(
+            f"{series.name}::{series.name}_type AS {series.name}" if series.dtype == pl.Categorical else series.name
+        )
+    connection.register(
+        "source",
+        frame.with_columns(pl.col(pl.Categorical).cast(pl.String)).to_arrow(compat_level=pl.CompatLevel.newest()),
+    )
+    connection.execute(f"CREATE TABLE t AS SELECT {', '.join(columns)} FROM source")
+    connection.unregister("source")
+    return connection
+
+
+def race(frame: pl.DataFrame, works: Sequence[queries.Work]) -> Iterator[list[str]]:
+    table, connection = gk.upload(frame), duckdb_table(frame)
+    for work in works:
+        ours, answer = timed(lambda work=work: work.query(table).collect())
+        run = gk.history()[-1]
+        engines = [
+            timed(lambda work=work, engine=engine: work.query(frame.lazy()).collect(engine=engine))
+            for engine in ("streaming", "in-memory")
+        ]
+        check(answer, engines[-1][1])
+        polars = min(seconds for seconds, _ in engines)
+        duck, theirs = timed(lambda work=work: connection.sql(work.sql).to_arrow_table())
+        assert theirs.num_rows == answer.height
+        ratio = min(polars, duck) / ours
+        yield [
+            work.name,
+            run.strategy,
+            ms(ours),
+            ms(polars),
+            ms(duck),
+            f"{ratio:,.0f}x",
+            verdict(f"{work.target}x", ratio >= work.target),
+        ]
+
+
+def main(rows: int) -> None:
+    def results() -> Iterator[list[str]]:
+        yield from race(data.numbers(rows), queries.ON_NUMBERS)
+        yield from race(data.groupby_task(rows), queries.ON_GROUPBY_TASK)
+
+    header = ["Work", "Strategy", "gpukit, ms", "Polars, ms", "DuckDB, ms", "Speed-up", "Target"]
+    print_table(f"Wall time, {rows:,} rows", header, results())

@@ -1,5 +1,6 @@
 """Arithmetic that is defined for every operand, and the same on every device."""
 
+from gpukit.kernels import floats
 from gpukit.shader.types import F32, F64
 from gpukit.shader.values import Value, constant
 
@@ -27,6 +28,24 @@ def floored_divmod(a: Value, b: Value) -> tuple[Value, Value]:
         return quotient, remainder
     overshot = remainder.ne(0) & ((remainder ^ b) < 0)
     return quotient - overshot.cast(a.type), remainder + overshot.select(b, 0)
+
+
+def nearest_quotient(a: Value, b: Value) -> Value:
+    """The whole number nearest to a / b. A tie goes to the even one."""
+    quotient, remainder = floored_divmod(a, b)
+    below, above = (b < 0).select(-remainder, remainder), (b < 0).select(remainder - b, b - remainder)
+    return quotient + ((below > above) | below.eq(above) & (quotient & 1).ne(0)).cast(a.type)
+
+
+def nearest_whole(x: Value, *, ties_to_even: bool = True) -> Value:
+    """A float rounded to a whole number, with its sign kept. Otherwise ties go away from zero."""
+    half, size = constant(0.5, x.type), floats.magnitude(x).bitcast(x.type)
+    whole = size.floor()
+    fraction = (size - whole).bits()
+    is_odd = (whole * half).floor().bits().ne((whole * half).bits())
+    up = (fraction > half.bits()) | fraction.eq(half.bits()) & is_odd if ties_to_even else fraction >= half.bits()
+    rounded = up.select(whole + 1, whole)
+    return floats.is_finite(x).select(floats.is_negative(x).select(-rounded, rounded), x)
 
 
 def divide(a: Value, b: Value) -> Value:

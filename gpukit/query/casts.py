@@ -1,45 +1,56 @@
 """Casts between numbers, Booleans and times."""
 
 import math
-from functools import reduce
 
 import numpy as np
 import polars as pl
 
-from gpukit.kernels import floats
-from gpukit.query.arithmetic import integer, multiplied, scale_of
+from gpukit.errors import UnsupportedError
+from gpukit.kernels import arithmetic, floats
+from gpukit.query.arithmetic import divided, integer, scale_of
 from gpukit.query.plan import Node, unsupported
 from gpukit.query.terms import Bindings, Operand, Term, fits, limits, machine_type, truth
-from gpukit.shader.types import F32, F64
+from gpukit.shader.types import F32, F64, I64
 from gpukit.shader.values import TRUE, Value, bit_pattern
 from gpukit.table.arrow import WIDE
 from gpukit.table.encoding import Encoding
 
 _PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+# The casts between times that only change the unit, and how each rounds to a coarser one.
+_TIME_ROUNDINGS = {
+    (pl.Date, pl.Datetime): "down",
+    (pl.Datetime, pl.Date): "down",
+    (pl.Datetime, pl.Datetime): "down",
+    (pl.Duration, pl.Duration): "toward_zero",
+    (pl.Time, pl.Duration): "toward_zero",
+}
+_COUNTS = (pl.Date, pl.Datetime, pl.Duration)  # times that any whole number can stand for
 
 
 def cast(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> Term:
     """A value that does not fit becomes null or, in a strict cast, fails if its row meets the guards."""
     term = operand if isinstance(operand, Term) else bindings.plain(operand)
-    source, target = term.dtype, node.dtype
+    source, target, wraps = term.dtype, node.dtype, node.option == "wrap"
     machine_type(target)
     if source == target:
         return term
     if isinstance(target, pl.Boolean) and source.is_numeric():
         code = bindings.plain(term).code
         return truth((floats.magnitude(code) if source.is_float() else code).ne(0), term.valid)
-    if target.is_float() and not source.is_temporal():
+    if target.is_float():
         return _to_float(bindings, term, target)
-    if (factor := _factor(source, target)) is not None:
-        return multiplied(bindings, bindings.plain(term), factor, target)
-    if source.is_float() and target.is_integer() and node.option != "wrap":
-        result, fit = _truncated(bindings, bindings.plain(term), target)
-    elif _same_whole_numbers(source, target):
-        result, fit = _narrowed(bindings, term, target, wraps=node.option == "wrap")
+    if source.is_float():
+        result, fit = _from_float(bindings, bindings.plain(term), target, wraps=wraps)
+    elif (units := _units(source, target)) is not None:
+        result, fit = _converted(bindings, bindings.plain(term), target, *units)
+    elif target.is_integer() or (isinstance(target, _COUNTS) and not source.is_temporal() and not source.is_decimal()):
+        result, fit = _narrowed(bindings, term, target, wraps=wraps and target.is_integer())
     else:
         raise unsupported("cast", source, target)
-    if fit is not TRUE and node.option == "strict":
-        bindings.failures.append(reduce(Value.__and__, map(bindings.holds, guards), term.valid & ~fit))
+    if node.option == "strict":
+        bindings.fail(term.valid & ~fit, guards)
+    elif source.is_float() and target.is_decimal():  # even a lenient cast raises on some numbers that are too large
+        bindings.fail(term.valid & ~fit & floats.is_finite(bindings.plain(term).code), guards)
     return result._replace(valid=result.valid & fit)
 
 
@@ -48,27 +59,39 @@ def to_physical(bindings: Bindings, node: Node, operand: Operand) -> Term:
     return term._replace(encoding=Encoding(node.dtype))
 
 
-def _same_whole_numbers(source: pl.DataType, target: pl.DataType) -> bool:
-    if target.is_integer():
-        return source.is_integer() or source.is_temporal() or isinstance(source, pl.Boolean)
-    return source.is_integer() and isinstance(target, pl.Date | pl.Datetime | pl.Duration)
+def _units(source: pl.DataType, target: pl.DataType) -> tuple[int, int, str] | None:
+    """For a cast that changes the unit: how many of each make the same amount, and how it rounds."""
+    if (source.is_decimal() or target.is_decimal()) and source.is_numeric() and target.is_numeric():
+        return 10 ** scale_of(source), 10 ** scale_of(target), "nearest" if target.is_decimal() else "toward_zero"
+    rounding = _TIME_ROUNDINGS.get((type(source), type(target)))
+    zones = {getattr(dtype, "time_zone", None) for dtype in (source, target)}
+    if rounding is None or (pl.Date in (source, target) and not zones <= {None, "UTC"}):
+        return None
+    old, new = (1 if dtype == pl.Date else _PER_DAY[getattr(dtype, "time_unit", "ns")] for dtype in (source, target))
+    return old, new, rounding
 
 
-def _factor(source: pl.DataType, target: pl.DataType) -> int | None:
-    """For a cast to a finer unit, how many of those make one of the source's."""
-    if isinstance(target, pl.Decimal) and (source.is_integer() or source.is_decimal()):
-        return 10 ** (target.scale - scale_of(source)) if target.scale >= scale_of(source) else None
-    if isinstance(source, pl.Date) and isinstance(target, pl.Datetime) and target.time_zone is None:
-        return _PER_DAY[target.time_unit]
-    if isinstance(source, pl.Datetime | pl.Duration) and type(target) is type(source):
-        return _PER_DAY[target.time_unit] // _PER_DAY[source.time_unit] or None
-    return None
+def _converted(
+    bindings: Bindings, term: Term, target: pl.DataType, old: int, new: int, rounding: str
+) -> tuple[Term, Value]:
+    if max(old // new, new // old) >= 2**63:
+        raise unsupported("cast", term.dtype, target)
+    if new <= old:
+        term = term if new == old else divided(bindings, term, old // new, rounding)
+        return _narrowed(bindings, term, target, wraps=False)
+    factor, (least, most) = new // old, limits(target)
+    least, most = -(-least // factor), most // factor
+    code = term.code.cast(I64) * bindings.literal(factor, I64)
+    low, high = term.low * factor, term.high * factor
+    return _within(Term(code, term.valid, Encoding(target), low, high), term, least, most)
 
 
 def _to_float(bindings: Bindings, term: Term, target: pl.DataType) -> Term:
     of, digits = machine_type(target), scale_of(term.dtype)
-    if digits > 22 or (of is F32 and isinstance(term.dtype, WIDE)):
+    if digits > 22:
         raise unsupported("cast", term.dtype, target)
+    if of is F32 and term.dtype.is_decimal():
+        return _to_float(bindings, bindings.plain(_to_float(bindings, term, pl.Float64())), target)
     is_whole = term.encoding.offset is not None and not term.encoding.digits
     if is_whole and max(-term.low, term.high) <= (2**53 if of is F64 else 2**24):
         # The stored codes already are those of a scaled float.
@@ -86,26 +109,46 @@ def _narrowed(bindings: Bindings, term: Term, target: pl.DataType, *, wraps: boo
     if fits(term.low, term.high, target) and term.encoding.offset is not None:
         return term._replace(encoding=Encoding(target, term.encoding.offset)), TRUE
     term = bindings.plain(term)
-    result = integer(target, term.code.cast(machine_type(target)), term.valid, term.low, term.high)
-    if wraps or fits(term.low, term.high, target):
+    code = term.code.cast(machine_type(target))
+    if wraps:
+        return integer(target, code, term.valid, term.low, term.high), TRUE
+    return _within(Term(code, term.valid, Encoding(target), term.low, term.high), term, *limits(target))
+
+
+def _within(result: Term, source: Term, least: int, most: int) -> tuple[Term, Value]:
+    """A result that is right where its source lies between two limits, and that condition."""
+    if least <= source.low and source.high <= most:
         return result, TRUE
-    (least, most), (lowest, highest) = limits(target), limits(term.dtype)
-    fit = (term.code >= max(least, lowest)) & (term.code <= min(most, highest))
-    return _clamped(result, term.low, term.high), fit
+    lowest, highest = limits(source.dtype)
+    return _clamped(result), (source.code >= max(least, lowest)) & (source.code <= min(most, highest))
 
 
-def _truncated(bindings: Bindings, term: Term, target: pl.DataType) -> tuple[Term, Value]:
+def _from_float(bindings: Bindings, term: Term, target: pl.DataType, *, wraps: bool) -> tuple[Term, Value]:
+    if isinstance(target, pl.Decimal) and target.scale <= 22:
+        scale = float(10**target.scale)
+        nearest = arithmetic.nearest_whole(term.code.cast(F64) * bindings.literal(scale, F64))
+        return _truncated(term._replace(code=nearest, low=term.low * scale - 1, high=term.high * scale + 1), target)
+    if wraps or not (target.is_integer() or isinstance(target, _COUNTS)):
+        raise unsupported("cast", term.dtype, target)
+    return _truncated(term, target)
+
+
+def _truncated(term: Term, target: pl.DataType) -> tuple[Term, Value]:
     (least, most), whole = limits(target), term.code.trunc()
     size, of = floats.magnitude(whole), whole.type
-    # Both limits are powers of two, which any float holds exactly.
-    fit = floats.is_negative(whole).select(size <= bit_pattern(-least, of), size < bit_pattern(most + 1, of))
+    # The limits are powers of two or of ten, which the float holds exactly.
+    negative_fits = size < bit_pattern(most + 1, of) if target.is_decimal() else size <= bit_pattern(-least, of)
+    fit = floats.is_negative(whole).select(negative_fits, size < bit_pattern(most + 1, of))
     low, high = (math.trunc(min(max(bound, -(2.0**65)), 2.0**65)) for bound in (term.low, term.high))
-    if isinstance(target, WIDE) and not fits(low, high, target):
-        raise unsupported("cast", term.dtype, target)
     result = Term(fit.select(whole, 0).cast(machine_type(target)), term.valid, Encoding(target), low, high)
-    return _clamped(result, low, high), TRUE if fits(low, high, target) and not term.has_nan else fit
+    if fits(low, high, target):
+        return result, fit if term.has_nan else TRUE
+    return _clamped(result), fit
 
 
-def _clamped(term: Term, low: int, high: int) -> Term:
+def _clamped(term: Term) -> Term:
+    """The bounds of those values that fit the dtype."""
     least, most = limits(term.dtype)
-    return term._replace(low=min(max(low, least), most), high=max(min(high, most), least))
+    if isinstance(term.dtype, WIDE) and most == 2**63 - 1:
+        raise UnsupportedError(f"values cast to {term.dtype} may need more than 64 bits")
+    return term._replace(low=min(max(term.low, least), most), high=max(min(term.high, most), least))

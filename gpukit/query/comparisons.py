@@ -53,6 +53,9 @@ def _compare(bindings: Bindings, op: str, left: Operand, right: Operand) -> Term
     if valid is FALSE:
         return truth(FALSE, FALSE)
     if all(isinstance(dtype, TEXT) for dtype in types):
+        # An Enum has an order of its own, and of other dtypes it can only equal a String.
+        if left.dtype != right.dtype and pl.Enum in types and not (op in ("eq", "ne") and pl.String in types):
+            raise unsupported(op, *types)
         a, b = (term.code for term in dictionaries.unified(bindings, [left, right]))
         return truth(_OUTCOMES[op](a >= b, a > b), valid)
     exact = all(dtype.is_decimal() or dtype.is_integer() for dtype in types)

@@ -45,8 +45,6 @@ def unified(bindings: Bindings, operands: Sequence[Operand]) -> list[Term]:
     terms = [bindings.coded(operand) for operand in operands]
     parts = [term.encoding.dictionary for term in terms if term.encoding.dictionary is not None]
     if any(term.dtype != terms[0].dtype for term in terms):
-        if any(isinstance(term.dtype, pl.Enum) for term in terms):  # it has an order of its own
-            raise unsupported("a comparison", *(term.dtype for term in terms))
         parts = [part.cast(pl.String) for part in parts]
     entries, positions = _sorted_distinct(pl.concat(parts))
     pieces = np.split(positions, np.cumsum([len(part) for part in parts[:-1]], dtype=int))

@@ -15,7 +15,7 @@ from gpukit.query.plan import Node, Query, literal_value, unsupported
 _OPERATORS = "add sub mul truediv floordiv mod and_ or_ xor eq ne lt le gt ge neg invert abs pow"
 _METHODS = (
     "eq_missing ne_missing fill_null is_null is_not_null is_nan is_not_nan is_finite is_infinite is_between "
-    "to_physical floor ceil round sqrt exp log"
+    "to_physical floor ceil round round_sig_figs sign sqrt cbrt exp log log1p"
 )
 # Each takes the operands, and then the node's options.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -24,6 +24,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "when": lambda condition, chosen, otherwise: pl.when(condition).then(chosen).otherwise(otherwise),
     "coalesce": pl.coalesce,
     "is_in": lambda x, values, nulls_equal: x.is_in(values, nulls_equal=nulls_equal),
+    "clip": lambda x, *rest: x.clip(rest[0] if rest[-2] else None, rest[-3] if rest[-1] else None),
+    "min_horizontal": pl.min_horizontal,
+    "max_horizontal": pl.max_horizontal,
+    "sum_horizontal": lambda *args: pl.sum_horizontal(args[:-1], ignore_nulls=args[-1]),
+    "mean_horizontal": lambda *args: pl.mean_horizontal(args[:-1], ignore_nulls=args[-1]),
+    "TemporalFunction.datetime_function": lambda *args: pl.datetime(
+        *args[:7], ambiguous=args[7], time_unit=args[8], time_zone=args[9]
+    ),
     "sum_of_one": pl.Expr.sum,
     "is_not_true": lambda x: x.ne_missing(True),
 }

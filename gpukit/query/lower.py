@@ -6,15 +6,20 @@ from functools import reduce
 import polars as pl
 
 from gpukit.errors import UnsupportedError
+from gpukit.kernels.rows import FIRST_ROW, ROW
 from gpukit.query import arithmetic, casts, comparisons, dictionaries, host, logic
 from gpukit.query.plan import Query, literal_value, unsupported
-from gpukit.query.terms import Bindings, Literal, Operand, Term
+from gpukit.query.terms import Bindings, Literal, Operand, Term, truth
+from gpukit.shader.types import U32
 from gpukit.shader.values import TRUE, Value
 from gpukit.table.table import Column, Table
 
 # Each takes the bindings, the node, its operands and then its conditions.
 _DEFINITIONS: dict[str, Callable[..., Term]] = {
-    "add sub mul truediv floordiv mod trunc_int_div trunc_rem decimal_mul": arithmetic.binary,
+    "add sub mul truediv floordiv mod trunc_int_div trunc_rem decimal_mul decimal_div": arithmetic.binary,
+    "pow": arithmetic.power,
+    "floor ceil": arithmetic.whole,
+    "round": arithmetic.round_to,
     "neg": arithmetic.negate,
     "abs": arithmetic.absolute,
     "eq ne lt le gt ge eq_missing ne_missing": comparisons.compare,
@@ -55,23 +60,39 @@ class Lowering:
             if not isinstance(column, Column):
                 raise UnsupportedError(f"column {node.option!r} is {node.dtype}, and stays on the host")
             return self.bindings.column(column)
+        if node.op == "in_slice":
+            return self._in_slice(*node.option)
         operands = [self.operands[arg] for arg in node.args]
+        guards = [self.operands[arg] for arg in node.conditions]
         varying = {arg: term for arg, term in zip(node.args, operands, strict=True) if isinstance(term, Term)}
         if not varying:
             return _as_literal(host.compute_early(self.query, {}, index))
         (arg, term), *others = varying.items()
         if not others and term.encoding.dictionary is not None and node.op not in ("is_null", "is_not_null"):
-            if node.op == "to_physical":  # Polars' own codes are not ours
-                raise unsupported(node.op, term.dtype)
-            return dictionaries.mapped(
-                self.bindings,
-                term,
-                term.encoding.dictionary,
-                lambda entries: host.compute_early(self.query, {arg: entries}, index),
-            )
+            return self._of_text(index, arg, term, term.encoding.dictionary, guards)
         if node.op not in ROW_OPERATIONS:
             raise unsupported(node.op)
-        return ROW_OPERATIONS[node.op](self.bindings, node, *operands, *(self.operands[arg] for arg in node.conditions))
+        return ROW_OPERATIONS[node.op](self.bindings, node, *operands, *guards)
+
+    def _of_text(self, index: int, arg: int, text: Term, dictionary: pl.Series, guards: list[Operand]) -> Term:
+        query, node = self.query, self.query.nodes[index]
+        if node.op == "to_physical":  # Polars' own codes are not ours
+            raise unsupported(node.op, text.dtype)
+        if is_strict := node.op == "cast" and node.option == "strict":  # an entry fails only if a row uses it
+            query = query._replace(nodes=(*query.nodes[:index], node._replace(option="null")))
+        result = dictionaries.mapped(
+            self.bindings, text, dictionary, lambda entries: host.compute_early(query, {arg: entries}, index)
+        )
+        if is_strict and result.valid is not text.valid:
+            self.bindings.fail(text.valid & ~result.valid, guards)
+        return result
+
+    def _in_slice(self, offset: int, length: int) -> Term:
+        rows = self.table.rows if self.query.limit is None else min(self.query.limit, self.table.rows)
+        start = offset + rows if offset < 0 else offset
+        first, stop = (self.bindings.literal(min(max(bound, 0), rows), U32) for bound in (start, start + length))
+        row = FIRST_ROW + ROW
+        return truth((row >= first) & (row < stop))
 
 
 def _as_literal(series: pl.Series) -> Literal:

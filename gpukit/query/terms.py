@@ -1,7 +1,8 @@
 """A column expression as kernel code, with what is known about its values."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -177,3 +178,8 @@ class Bindings:
         """True where a Boolean is true; false where it is false or null."""
         term = self.plain(operand)
         return term.code & term.valid
+
+    def fail(self, condition: Value, guards: Iterable[Operand]) -> None:
+        """Polars raises if a row meets the condition, and the guards under which it is evaluated."""
+        if condition is not FALSE:
+            self.failures.append(reduce(Value.__and__, map(self.holds, guards), condition))

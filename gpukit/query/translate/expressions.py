@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
-from polars._plr import PySeries, _expr_nodes  # type: ignore[attr-defined]
+from polars._plr import _expr_nodes  # type: ignore[attr-defined]
 
 from gpukit.errors import UnsupportedError
 from gpukit.query import host
 from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.plan import Node, unsupported
+from gpukit.query.translate import literals, times
 
 MAX_DEPTH, MAX_NODES = 150, 5000
 
@@ -28,6 +29,10 @@ _OPERATORS = {
 }
 _RENAMED = {"not": "invert", "negate": "neg"}
 _FUSED = {"fma": ("add", True), "fms": ("sub", True), "fsm": ("sub", False)}  # whether the product comes first
+_ARITHMETIC = frozenset({"add", "sub", "mul", "truediv", "floordiv", "mod"})
+_DIVISIONS = frozenset({"truediv", "decimal_div"})
+_FILLS = {"zero": 0, "one": 1}
+_SPELLED_OUT = frozenset({"fused", "drop_nulls", "drop_nans", "fill_null_with_strategy"})
 _CAST_MODES = {0: "strict", 1: "null", 2: "wrap"}
 
 # Which rows an expression has a value for: a tuple of conditions on the table's rows, or one of these.
@@ -46,9 +51,12 @@ class Expressions:
         self._visitor, self._schema, self._describe = visitor, schema, describe
         self.nodes: dict[Node, int] = {}
         self.columns: dict[str, int] = {}  # what each name means at this step of the plan
+        self.shared: dict[str, Expression] = {}  # Polars' common subexpressions that are no plain columns
         self.filters: tuple[int, ...] = ()
+        self._per_group = False
 
-    def translate(self, expression: int) -> Expression:
+    def translate(self, expression: int, *, per_group: bool = False) -> Expression:
+        self._per_group = per_group
         return self._translate(expression, self.filters)
 
     def column(self, name: str) -> int:
@@ -56,6 +64,10 @@ class Expressions:
         if name in self.columns:
             return self.columns[name]
         return self.nodes.setdefault(Node("column", self._schema[name], (), name), len(self.nodes))
+
+    def in_slice(self, offset: int, length: int) -> int:
+        """The condition that a row is in a slice of the scan."""
+        return self._node("in_slice", _BOOLEAN, (), (offset, length))
 
     def conjuncts(self, expression: int) -> list[int]:
         """The two sides of an `and`; none for any other expression."""
@@ -79,17 +91,22 @@ class Expressions:
         view = self._view(expression)
         kind = type(view).__name__
         if kind == "Column":
-            return Expression(self.column(view.name), ())
+            return self.shared.get(view.name) or Expression(self.column(view.name), ())
         if kind == "Literal":
-            return Expression(
-                self._node("literal", dtype := view.dtype, (), self._literal(view.value, dtype)), CONSTANT
-            )
+            value = literals.physical(view.value, dtype := view.dtype, self._describe)
+            return Expression(self._node("literal", dtype, (), value), CONSTANT)
         if depth > MAX_DEPTH:
             raise UnsupportedError(f"an expression is nested more than {MAX_DEPTH} deep")
         dtype, depth = self._visitor.get_dtype(expression), depth + 1
         operand = partial(self._translate, guards=guards, depth=depth)
         if kind == "BinaryExpr" and view.op in _OPERATORS:
-            return self._apply(_OPERATORS[view.op], dtype, operand(view.left), operand(view.right))
+            op, left, right = _OPERATORS[view.op], operand(view.left), operand(view.right)
+            if op in _ARITHMETIC and (dtype.is_temporal() or op == "truediv"):
+                types = self._visitor.get_dtype(view.left), self._visitor.get_dtype(view.right)
+                if any(each.is_temporal() for each in types):
+                    index = times.arithmetic(self._node, op, dtype, (left.node, types[0]), (right.node, types[1]))
+                    return Expression(index, _domain(op, left, right))
+            return self._apply(op, dtype, left, right, guards=self.filters)  # `when` does not shield an operator
         if kind == "Len":
             return Expression(self._node("len", dtype), GROUPS)
         if kind == "Agg" and view.name in AGGREGATES:
@@ -98,22 +115,22 @@ class Expressions:
             )
             return self._reduce(op, dtype, self._translate(view.arguments[0], self.filters, depth), option)
         if kind == "Cast" and view.options in _CAST_MODES:
-            value, mode = operand(view.expr), _CAST_MODES[view.options]
-            conditions = (*guards, *value.domain) if mode == "strict" and isinstance(value.domain, tuple) else ()
-            return value._replace(node=self._node("cast", dtype, (value.node,), mode, conditions))
+            return self._apply("cast", dtype, operand(view.expr), option=_CAST_MODES[view.options], guards=guards)
         if kind == "Ternary":
             condition, sides = operand(view.predicate), [guards, guards]
-            if isinstance(condition.domain, tuple):
+            if isinstance(condition.domain, tuple) and not self._per_group:  # there, Polars evaluates both sides
                 sides = [(*guards, condition.node), (*guards, self._node("is_not_true", _BOOLEAN, (condition.node,)))]
             chosen, otherwise = operand(view.truthy, guards=sides[0]), operand(view.falsy, guards=sides[1])
             return self._apply("when", dtype, condition, chosen, otherwise)
         if kind == "Filter":
             return self._narrow(operand(view.input), operand(view.by))
         if kind == "Function":
-            return self._function(view, dtype, operand)
+            return self._function(view, dtype, operand, guards)
         raise unsupported(view.name if kind == "Agg" else str(view.op) if kind == "BinaryExpr" else kind)
 
-    def _function(self, view: Any, dtype: pl.DataType, operand: Callable[..., Expression]) -> Expression:
+    def _function(
+        self, view: Any, dtype: pl.DataType, operand: Callable[..., Expression], guards: tuple[int, ...]
+    ) -> Expression:
         name, *options = view.function_data
         family, _, op = str(name).rpartition(".")
         op = re.sub(r"(?<=.)(?=[A-Z])", "_", op).lower() if family else op
@@ -122,17 +139,24 @@ class Expressions:
             return self._reduce(op, dtype, operand(view.input[0], guards=self.filters), tuple(options))
         if op == "repeat" and self._counts_rows(view.input[1]) and (value := operand(view.input[0])).domain == CONSTANT:
             return Expression(value.node, ())  # Polars' way to write a null for each row
-        if op not in ("fused", "drop_nulls") and op not in host.FUNCTIONS and op not in host.SQL:
+        if op not in _SPELLED_OUT and op not in host.FUNCTIONS and op not in host.SQL:
             raise unsupported(op)
         args = [operand(each) for each in view.input]
         if op == "drop_nulls":
             return self._narrow(args[0], self._apply("is_not_null", _BOOLEAN, args[0]))
+        if op == "drop_nans":
+            return self._narrow(args[0], self._apply("is_not_true", _BOOLEAN, self._apply("is_nan", _BOOLEAN, args[0])))
+        if op == "fill_null_with_strategy":
+            if options[0] not in _FILLS or options[1] is not None or not dtype.is_numeric():
+                raise unsupported(f"fill_null(strategy={options[0]!r})")
+            fill = self._node("literal", dtype, (), literals.physical(_FILLS[options[0]], dtype, self._describe))
+            return self._apply("fill_null", dtype, args[0], Expression(fill, CONSTANT))
         if op == "fused":  # it rounds twice, just as the two operations do
             outer, product_first = _FUSED[options[0]]
             if product_first:
                 return self._apply(outer, dtype, self._apply("mul", dtype, *args[:2]), args[2])
             return self._apply(outer, dtype, args[0], self._apply("mul", dtype, *args[1:]))
-        return self._apply(op, dtype, *args, option=tuple(options))
+        return self._apply(op, dtype, *args, option=tuple(options), guards=guards)
 
     def _counts_rows(self, expression: int) -> bool:
         view = self._view(expression)
@@ -140,14 +164,13 @@ class Expressions:
             return type(self._view(view.arguments[0])).__name__ == "Column"
         return type(view).__name__ == "Len"
 
-    def _apply(self, op: str, dtype: pl.DataType, *args: Expression, option: Any = None) -> Expression:
-        domains = {arg.domain for arg in args} - {CONSTANT}
-        if len(domains) > 1:
-            raise UnsupportedError(
-                f"`{op}` of rows and aggregates, or of rows filtered apart, does not run on the device"
-            )
-        index = self._node(op, dtype, tuple(arg.node for arg in args), option)
-        return Expression(index, domains.pop() if domains else CONSTANT)
+    def _apply(
+        self, op: str, dtype: pl.DataType, *args: Expression, option: Any = None, guards: tuple[int, ...] = ()
+    ) -> Expression:
+        domain = _domain(op, *args)
+        can_fail = option == "strict" or (op in _DIVISIONS and dtype.is_decimal())
+        conditions = (*guards, *domain) if can_fail and isinstance(domain, tuple) else ()
+        return Expression(self._node(op, dtype, tuple(arg.node for arg in args), option, conditions), domain)
 
     def _narrow(self, value: Expression, condition: Expression) -> Expression:
         if isinstance(value.domain, str) or condition.domain != value.domain:
@@ -161,32 +184,9 @@ class Expressions:
             raise UnsupportedError(f"`{op}` of a constant or of an aggregate does not run on the device")
         return Expression(self._node(op, dtype, () if op == "len" else (value.node,), option, value.domain), GROUPS)
 
-    def _literal(self, value: Any, dtype: pl.DataType) -> Any:
-        """The physical value, in a form that can be hashed."""
-        if value is None:
-            return None
-        if isinstance(dtype, pl.List) and not dtype.inner.is_nested():
-            return self._list(value, dtype.inner)
-        if isinstance(value, PySeries) or dtype.is_nested() or isinstance(dtype, pl.Object | pl.Unknown):
-            raise UnsupportedError(f"a literal series or {dtype.base_type()} does not run on the device")
-        if dtype.is_float():
-            return float(value).hex()
-        return self._list([value], dtype)[0] if dtype.is_temporal() and not isinstance(value, int) else value
 
-    def _list(self, values: Any, dtype: Any) -> tuple[Any, ...]:
-        if isinstance(values, PySeries):
-            lists = pl.Series._from_pyseries(values)
-            if len(lists) != 1 or lists.has_nulls():
-                raise UnsupportedError("a literal series of lists does not run on the device")
-            series = lists[0]
-        elif not dtype.is_temporal():
-            return tuple(values)
-        else:
-            # Polars hands times over as Python objects, which end at microseconds. Only its text has more.
-            has_nanoseconds = getattr(dtype, "time_unit", "ns") == "ns" and dtype != pl.Date
-            if has_nanoseconds and re.search(
-                r"\.\d{9}|\dns" + (r"|…|\.\.\." if len(values) > 1 else ""), self._describe()
-            ):
-                raise UnsupportedError("Polars does not tell the nanoseconds of a literal time")
-            series = pl.Series(values, dtype=dtype)
-        return tuple((series.to_physical() if dtype.is_temporal() else series).to_list())
+def _domain(op: str, *args: Expression) -> tuple[int, ...] | str:
+    domains = {arg.domain for arg in args} - {CONSTANT}
+    if len(domains) > 1:
+        raise UnsupportedError(f"`{op}` of rows and aggregates, or of rows filtered apart, does not run on the device")
+    return domains.pop() if domains else CONSTANT

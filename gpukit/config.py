@@ -59,17 +59,21 @@ class Config:
             if not isinstance(strict, bool):
                 raise TypeError(f"strict must be True or False, not {strict!r}")
             self._changes["strict"] = strict
-        self._before = _settings
+        # What each open block restores. The first began with this call.
+        self._before, self._was_entered = [_settings], False
         _settings = replace(_settings, **self._changes)
 
     def __enter__(self) -> Self:
         global _settings
+        if self._was_entered:
+            self._before.append(_settings)
+        self._was_entered = True
         _settings = replace(_settings, **self._changes)
         return self
 
     def __exit__(self, *_: object) -> None:
         global _settings
-        _settings = self._before
+        _settings = self._before.pop()
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={value!r}' for name, value in self._changes.items())})"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -45,6 +45,9 @@ class Array:
         queue = self._device.queue(Recorder())
         parts = [queue.download(buffer, buffer.nbytes) for buffer in self._buffers]
         return (parts[0] if len(parts) == 1 else np.concatenate(parts)).view(self.dtype).reshape(self.shape)
+
+    def __array__(self, *_: Any, **__: Any) -> Never:
+        raise TypeError("an array on a device is never downloaded implicitly; call to_numpy()")
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._as_cupy().__dlpack__(**options)

@@ -57,8 +57,8 @@ def find(backend: str) -> Device | str:
                 _found[backend] = _OPENERS[backend]()
             except NoDeviceError as error:
                 _found[backend] = str(error)
-            except RuntimeError as error:  # both libraries report a broken driver so
-                _found[backend] = f"its driver failed to start: {error}"
+            except Exception as error:  # a broken installation fails in any way, and must not stop `auto`
+                _found[backend] = f"it failed to start: {type(error).__name__}: {error}"
         return _found[backend]
 
 

@@ -1,7 +1,9 @@
 """Divides a Polars plan between the devices and Polars, and runs the devices' share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from copy import copy
+from dataclasses import dataclass, replace
+from threading import get_ident
 from time import perf_counter
 from typing import Any
 
@@ -18,6 +20,9 @@ from gpukit.run import Recorder
 
 CPU_REASON = "the table is on the CPU: there is no GPU, or the cpu backend was asked for"
 _FAILED_CAST = "a strict cast does not fit some value, and only Polars can tell whether that is an error"
+_LAZY_SINK = "Polars runs the whole plan of a sink made with lazy=True"
+_PYTHON_FILTER = re.compile(r"SELECTION: .*(python_udf|fold|reduce)\(")
+_IN_MEMORY = pl.InMemoryEngine()
 
 
 @dataclass(frozen=True)
@@ -37,14 +42,22 @@ def assign(visitor: Any, query: pl.LazyFrame) -> tuple[list[Assignment], list[in
     assignments: dict[int, Assignment] = {}
     on_cpu = []
     for source, path in list(translate.scans(visitor, Source)):
-        if isinstance(source, Source):
+        if not isinstance(source, Source):
+            on_cpu.append(source)
+        elif _ends_in_sink(visitor, path[-1], query):  # Polars panics on a replaced node under one
+            assignments[path[0]] = Assignment(source, None, None, [_LAZY_SINK])
+        else:
             assignment = _largest_part(translate.chain(visitor, source, path, query.explain))
             key = path[0] if assignment.node is None else assignment.node
-            if assignment.fallbacks or key not in assignments:  # a shared sub-plan runs once
-                assignments[key] = assignment
-        else:
-            on_cpu.append(source)
+            if shared := assignments.get(key):  # a shared sub-plan runs once
+                assignment = replace(shared, fallbacks=shared.fallbacks + assignment.fallbacks)
+            assignments[key] = assignment
     return list(assignments.values()), on_cpu
+
+
+def _ends_in_sink(visitor: Any, root: int, query: pl.LazyFrame) -> bool:
+    visitor.set_node(root)
+    return not visitor.get_schema() and query.explain(optimized=False).startswith("SINK")
 
 
 def _largest_part(chain: translate.Chain) -> Assignment:
@@ -61,49 +74,74 @@ def _largest_part(chain: translate.Chain) -> Assignment:
     return Assignment(chain.source, None, None, fallbacks)
 
 
-class Execution:
-    """One `collect`. The devices work inside Polars' callback, which is on the caller's thread."""
+class _StartAgainError(Exception):
+    """Abandons a `collect` from inside its callback, before anything has run."""
 
-    def __init__(self, query: pl.LazyFrame) -> None:
-        self._query, self._recorder = query, Recorder()
+
+class Execution:
+    """One `collect`. The devices work inside Polars' callback, which is on the caller's thread.
+
+    Given a callback, Polars runs in memory whatever the engine. So a query that has nothing for a
+    device is abandoned once its plan has been seen, and goes to the `usual` engine without one.
+    """
+
+    def __init__(self, query: pl.LazyFrame, flags: pl.QueryOptFlags, usual: pl.Engine) -> None:
+        self._query, self._flags, self._usual = query, flags, usual
+        self._recorder = Recorder()
         self._awaiting: list[Source] = []
         self._error: BaseException | None = None
-        self._doubted = False
+        self._intercepts, self._doubted = True, False
 
-    def collect(self, run_polars: Callable[[Callable[..., None]], pl.DataFrame]) -> pl.DataFrame:
-        recorder, start = self._recorder, perf_counter()
+    def collect(self) -> pl.DataFrame:
+        recorder, start, frame = self._recorder, perf_counter(), None
         try:
-            frame = run_polars(self._intercept)
-        except BaseException:
-            if self._error is None:
-                raise
+            while frame is None:
+                frame = self._attempt()
         finally:
             for source in self._awaiting:
-                source.awaited.remove(recorder)
-        if self._error is not None:  # Polars has turned it into a ComputeError
-            try:
-                raise self._error
-            finally:
-                self._error = None  # or its traceback would hold the tables in a cycle
+                source.awaited.pop(recorder, None)
         if self._doubted and settings().strict:
             raise UnsupportedError(_FAILED_CAST)
+        if not recorder.scans:  # Polars did not pull, or another query was charged for it
+            for source in self._awaiting:
+                recorder.scanned(source.table.device.backend, source.table.device.name, "polars", "a fallback", 0)
         recorder.timings["polars"] = max(0.0, perf_counter() - start - sum(recorder.timings.values()))
         recorder.publish()
         return frame
+
+    def _attempt(self) -> pl.DataFrame | None:
+        if not self._intercepts:
+            return self._usual.collect(self._query, optimizations=self._flags)
+        try:
+            return _IN_MEMORY.collect(self._query, optimizations=self._flags, post_opt_callback=self._intercept)
+        except Exception:
+            if self._error is None:
+                raise
+        try:
+            raise self._error  # Polars has turned it into a ComputeError
+        except _StartAgainError:
+            return None
+        finally:
+            self._error = None  # or its traceback would hold the tables in a cycle
 
     def _intercept(self, visitor: Any, _duration: object = None) -> None:
         try:
             self._run_on_devices(visitor)
         except BaseException as error:
             self._error = error
-            raise RuntimeError("gpukit failed") from None
+            raise RuntimeError("gpukit stopped the query") from None
 
     def _run_on_devices(self, visitor: Any) -> None:
         recorder, start, root = self._recorder, perf_counter(), visitor.get_node()
         assignments, on_cpu = assign(visitor, self._query)
-        recorder.fallbacks += [reason for assignment in assignments for reason in assignment.fallbacks]
-        if recorder.fallbacks and settings().strict:
-            raise UnsupportedError("; ".join(dict.fromkeys(recorder.fallbacks)))
+        if fallbacks := [reason for assignment in assignments for reason in assignment.fallbacks]:
+            if settings().strict:
+                raise UnsupportedError("; ".join(dict.fromkeys(fallbacks)))
+            if self._flags.predicate_pushdown and _PYTHON_FILTER.search(self._query.explain()):
+                # To hand a filter to a source, Polars would have to pickle its Python functions.
+                self._flags = copy(self._flags).update(predicate_pushdown=False)
+                raise _StartAgainError
+            recorder.fallbacks += fallbacks
         recorder.timings["plan"] = perf_counter() - start
         for assignment in assignments:
             source = assignment.source
@@ -114,8 +152,11 @@ class Execution:
                 except PolarsMayRaiseError:
                     self._doubted = True
                     recorder.fallbacks.append(_FAILED_CAST)
-            source.awaited.append(recorder)
+            source.awaited[recorder] = get_ident()
             self._awaiting.append(source)
         for rows in on_cpu:
             recorder.scanned("cpu", CPU_NAME, "polars", CPU_REASON, rows)
+        if not assignments or _LAZY_SINK in fallbacks:
+            self._intercepts = False
+            raise _StartAgainError
         visitor.set_node(root)

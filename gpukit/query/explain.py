@@ -2,8 +2,9 @@
 
 import polars as pl
 
-from gpukit.query import translate
+from gpukit.query import hook, translate
 from gpukit.query.execute import CPU_REASON, assign
+from gpukit.query.source import BYPASSED
 
 
 class Explanation(str):
@@ -26,6 +27,8 @@ def explain(query: pl.LazyFrame) -> str:
     if problem := translate.version_problem(visitor):
         return Explanation(f"Polars runs the whole query\n  fallback: {problem}")
     assignments, on_cpu = assign(visitor, query)
+    if assignments and not hook.is_installed():
+        return Explanation(f"Polars runs the whole query\n  fallback: {BYPASSED}")
     lines = []
     for each in assignments:
         table = each.source.table

@@ -10,20 +10,26 @@ from gpukit.query import translate
 from gpukit.query.execute import Execution
 from gpukit.query.source import Source
 
-# Engines that are fully described by their name, and take a callback on the optimised plan.
+# Engines whose queries can be planned on this machine.
 _BUILT_IN = (type(engine_config._AUTO_ENGINE), pl.InMemoryEngine, pl.StreamingEngine)
+
+
+def is_installed() -> bool:
+    return isinstance(engine_config.get_engine_affinity_override(), Hook)
 
 
 def install() -> None:
     """Make the hook the engine affinity, in front of whatever engine was."""
-    previous = engine_config._select_engine("auto")
-    if not isinstance(previous, Hook):
+    if not is_installed():
         # Unlike `pl.Config.set_engine_affinity`, this leaves POLARS_ENGINE_AFFINITY for child processes.
-        engine_config.set_engine_affinity_override(Hook(previous))
+        engine_config.set_engine_affinity_override(Hook(engine_config._select_engine("auto")))
 
 
 def _is_ours(query: pl.LazyFrame) -> bool:
-    visitor = translate.visit(query)
+    try:
+        visitor = translate.visit(query)
+    except Exception:  # the other engine will report it, or can reach what this machine cannot
+        return False
     return not translate.version_problem(visitor) and any(True for _ in translate.scans(visitor, Source))
 
 
@@ -33,7 +39,6 @@ class Hook(pl.InMemoryEngine):
     def __init__(self, previous: pl.Engine) -> None:
         self._previous = previous
         self._is_built_in = type(previous) in _BUILT_IN
-        self._finisher = previous if self._is_built_in else engine_config._AUTO_ENGINE
 
     def __repr__(self) -> str:
         return f"gpukit({self._previous!r})"
@@ -49,10 +54,10 @@ class Hook(pl.InMemoryEngine):
     def collect(self, lf: pl.LazyFrame, **options: Any) -> Any:
         if options.get("background") or options.get("post_opt_callback") or not (self._is_built_in or _is_ours(lf)):
             return self._previous.collect(lf, **options)
-        flags = options["optimizations"]
-        return Execution(lf).collect(
-            lambda callback: self._finisher.collect(lf, optimizations=flags, post_opt_callback=callback)
-        )
+        return Execution(lf, options["optimizations"], self._previous).collect()
+
+    def execute(self, lf: pl.LazyFrame, **options: Any) -> Any:
+        return super().execute(lf, **options) if _is_ours(lf) else self._previous.execute(lf, **options)
 
     def collect_all(self, lfs: Iterable[pl.LazyFrame], **options: Any) -> list[pl.DataFrame]:
         queries = list(lfs)
@@ -66,10 +71,12 @@ class Hook(pl.InMemoryEngine):
         ]
 
 
-def _ends_in_collect(name: str) -> Callable[..., Any]:
+def _sink(name: str) -> Callable[..., Any]:
+    """Our part is collected first, since Polars cannot stream from a node that was replaced."""
+
     def method(self: Hook, lf: pl.LazyFrame, *args: Any, **options: Any) -> Any:
-        if self._is_built_in or _is_ours(lf):
-            return getattr(pl.InMemoryEngine, name)(self, lf, *args, **options)
+        if _is_ours(lf):
+            lf = self.collect(lf, optimizations=options["optimizations"]).lazy()
         return getattr(self._previous, name)(lf, *args, **options)
 
     return method
@@ -79,7 +86,7 @@ def _delegated(name: str) -> Callable[..., Any]:
     return lambda self, *args, **options: getattr(self._previous, name)(*args, **options)
 
 
-for _name in ("execute", "sink_parquet", "sink_ipc", "sink_csv", "sink_ndjson", "sink_batches"):
-    setattr(Hook, _name, _ends_in_collect(_name))
+for _name in ("sink_parquet", "sink_ipc", "sink_csv", "sink_ndjson", "sink_batches"):
+    setattr(Hook, _name, _sink(_name))
 for _name in ("collect_async", "collect_batches", "collect_all_async"):
     setattr(Hook, _name, _delegated(_name))

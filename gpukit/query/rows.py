@@ -18,7 +18,7 @@ from gpukit.query.scan import TableScan
 from gpukit.query.terms import Bindings, Literal, Term
 from gpukit.shader.ir import features
 from gpukit.shader.values import TRUE, walk
-from gpukit.table.arrow import PHYSICAL, booleans
+from gpukit.table.arrow import PHYSICAL, booleans, to_frame
 from gpukit.table.encoding import Encoding, narrowest
 from gpukit.table.table import Table
 
@@ -139,7 +139,7 @@ class RowsPlan:
         columns = {index: result.series(planes, piece.rows) for index, result in self._results.items()}
         columns |= {index: series.new_from_index(0, piece.rows) for index, series in self._constants.items()}
         columns |= self._host_columns(queue, piece)
-        return pl.DataFrame([columns[index].alias(name) for name, index in self._query.outputs], height=piece.rows)
+        return to_frame({name: columns[index] for name, index in self._query.outputs}, piece.rows)
 
     def _host_columns(self, queue: Queue, piece: _Piece) -> dict[int, pl.Series]:
         first = piece.segment.first_row

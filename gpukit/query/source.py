@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from threading import Lock
+from threading import Lock, get_ident
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -20,9 +20,9 @@ from gpukit.table.table import Table
 type Plan = GroupsPlan | RowsPlan
 
 _PLANS_KEPT = 64
-_BYPASSED = (
-    "Polars read the table without asking gpukit: an engine was named, the engine affinity was "
-    "changed after the upload, or the query ran in batches or in the background"
+BYPASSED = (
+    "Polars reads the table without asking gpukit: an engine was named, the engine affinity was "
+    "changed after the upload, or the query runs in batches or in the background"
 )
 
 
@@ -31,8 +31,8 @@ class Source:
 
     def __init__(self, table: Table, schema: pl.Schema) -> None:
         self.table, self.schema = table, dict(schema)
-        # The recorders of queries that have left this table's scan to Polars, and said why.
-        self.awaited: list[Recorder] = []
+        # The recorders of queries that have left this table's scan to Polars, and their threads.
+        self.awaited: dict[Recorder, int] = {}
         self._plans: OrderedDict[tuple[Query, str], Plan] = OrderedDict()
         self._lock = Lock()
 
@@ -62,10 +62,12 @@ class Source:
         self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
     ) -> Iterator[pl.DataFrame]:
         """Polars pulls rows, often on a thread of its own."""
-        awaited = self.awaited[-1:]
-        recorder = awaited[0] if awaited else Recorder()
+        awaited = self.awaited.copy()
+        # Polars does not say for which query it pulls: this thread's if it has one, else the latest.
+        candidates = [each for each, thread in awaited.items() if thread == get_ident()] or list(awaited)
+        recorder = candidates[-1] if candidates else Recorder()
         if not awaited:
-            reason = translate.version_problem(translate.visit(pl.LazyFrame())) or _BYPASSED
+            reason = translate.version_problem(translate.visit(pl.LazyFrame())) or BYPASSED
             if settings().strict:
                 raise UnsupportedError(reason)
             recorder.fallbacks.append(reason)

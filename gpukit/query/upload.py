@@ -1,5 +1,6 @@
 """The way in."""
 
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -30,11 +31,16 @@ def upload(data: Any) -> pl.LazyFrame:
     device = current_device()
     hook.install()
     frame = _as_frame(data)
+    # A series' methods would read its name as a pattern.
+    numbered = frame.clone()
+    numbered.columns = [str(position) for position in range(frame.width)]
     if device is not None:
-        return Source(store(frame, device), frame.schema).lazy()
+        table = store(numbered, device)
+        table = replace(table, columns=dict(zip(frame.columns, table.columns.values(), strict=True)))
+        return Source(table, frame.schema).lazy()
     marker = CPU_MARKER + "_" * max(map(len, frame.columns), default=0)
-    columns = [*map(snapshot, frame.iter_columns()), pl.Series(marker, [None]).new_from_index(0, frame.height)]
-    return pl.LazyFrame(columns).drop(marker)
+    columns = dict(zip(frame.columns, map(snapshot, numbered.iter_columns()), strict=True))
+    return pl.LazyFrame(columns | {marker: pl.Series([None]).new_from_index(0, frame.height)}).drop(marker)
 
 
 def _as_frame(data: Any) -> pl.DataFrame:
@@ -47,4 +53,9 @@ def _as_frame(data: Any) -> pl.DataFrame:
             "upload takes a Polars DataFrame or LazyFrame, "
             f"or an object with __arrow_c_stream__, not {type(data).__name__}"
         )
-    return pl.DataFrame(data)
+    try:
+        return pl.DataFrame(data)
+    except pl.exceptions.SchemaError as error:
+        raise TypeError(f"upload takes a stream of tables, and this {type(data).__name__} is none: {error}") from None
+    except pl.exceptions.DuplicateError as error:
+        raise ValueError(str(error)) from None

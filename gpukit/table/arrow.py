@@ -1,5 +1,6 @@
 """Moves between Polars series and NumPy arrays through Arrow's buffers, without copying them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,11 @@ def to_series(dtype: pl.DataType, values: NDArray[Any], validity: Bitmap | None 
         else:
             series = _from_buffers(pa.from_numpy_dtype(values.dtype), len(values), values, validity)
     return series.cast(dtype) if dtype.is_temporal() or isinstance(dtype, WIDE) else series
+
+
+def to_frame(columns: Mapping[str, pl.Series], height: int) -> pl.DataFrame:
+    """From a list of series, Polars would rename a column whose name is empty."""
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=height)
 
 
 def booleans(bits: Bitmap, length: int, validity: Bitmap | None) -> pl.Series:

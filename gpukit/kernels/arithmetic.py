@@ -11,6 +11,14 @@ def wrap(x: Value, bits: int) -> Value:
     return x << spare >> spare
 
 
+def absolute(x: Value) -> Value:
+    """MIN wraps. It makes no comparison, since Mesa 22 compares a widened Int32 with a constant wrongly."""
+    if x.type.kind == "u":
+        return x
+    sign = x >> x.type.bits - 1
+    return (x ^ sign) - sign
+
+
 def truncated_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     """Quotient toward zero, and remainder. MIN / -1 wraps; a zero divisor gives some number."""
     if a.type.kind == "u":
@@ -32,9 +40,10 @@ def floored_divmod(a: Value, b: Value) -> tuple[Value, Value]:
 
 def nearest_quotient(a: Value, b: Value) -> Value:
     """The whole number nearest to a / b. A tie goes to the even one."""
-    quotient, remainder = floored_divmod(a, b)
-    below, above = (b < 0).select(-remainder, remainder), (b < 0).select(remainder - b, b - remainder)
-    return quotient + ((below > above) | below.eq(above) & (quotient & 1).ne(0)).cast(a.type)
+    dividend, divisor = absolute(a).bits(), absolute(b).bits()
+    quotient, remainder = truncated_divmod(dividend, divisor)
+    size = (quotient + (remainder + (quotient & 1) > divisor - remainder).cast(quotient.type)).bitcast(a.type)
+    return ((a ^ b) < 0).select(-size, size)
 
 
 def nearest_whole(x: Value, *, ties_to_even: bool = True) -> Value:

@@ -104,7 +104,7 @@ def absolute(bindings: Bindings, node: Node, operand: Operand) -> Term:
         return term._replace(code=floats.magnitude(term.code).bitcast(term.code.type), low=low, high=high)
     if not (term.dtype.is_numeric() or isinstance(term.dtype, pl.Duration)):
         raise unsupported(node.op, term.dtype)
-    return integer(term.dtype, (term.code < 0).select(-term.code, term.code), term.valid, low, high)
+    return integer(term.dtype, arithmetic.absolute(term.code), term.valid, low, high)
 
 
 def _ring(op: str, dtype: pl.DataType, a: Term, b: Term) -> Term:

@@ -83,7 +83,7 @@ def _converted(
     least, most = -(-least // factor), most // factor
     code = term.code.cast(I64) * bindings.literal(factor, I64)
     low, high = term.low * factor, term.high * factor
-    return _within(Term(code, term.valid, Encoding(target), low, high), term, least, most)
+    return _within(bindings, Term(code, term.valid, Encoding(target), low, high), term, least, most)
 
 
 def _to_float(bindings: Bindings, term: Term, target: pl.DataType) -> Term:
@@ -112,15 +112,17 @@ def _narrowed(bindings: Bindings, term: Term, target: pl.DataType, *, wraps: boo
     code = term.code.cast(machine_type(target))
     if wraps:
         return integer(target, code, term.valid, term.low, term.high), TRUE
-    return _within(Term(code, term.valid, Encoding(target), term.low, term.high), term, *limits(target))
+    return _within(bindings, Term(code, term.valid, Encoding(target), term.low, term.high), term, *limits(target))
 
 
-def _within(result: Term, source: Term, least: int, most: int) -> tuple[Term, Value]:
+def _within(bindings: Bindings, result: Term, source: Term, least: int, most: int) -> tuple[Term, Value]:
     """A result that is right where its source lies between two limits, and that condition."""
     if least <= source.low and source.high <= most:
         return result, TRUE
     lowest, highest = limits(source.dtype)
-    return _clamped(result), (source.code >= max(least, lowest)) & (source.code <= min(most, highest))
+    # Parameters, since Mesa 22 compares a widened Int32 with a constant wrongly.
+    first, last = (bindings.literal(limit, source.code.type) for limit in (max(least, lowest), min(most, highest)))
+    return _clamped(result), (source.code >= first) & (source.code <= last)
 
 
 def _from_float(bindings: Bindings, term: Term, target: pl.DataType, *, wraps: bool) -> tuple[Term, Value]:

@@ -16,7 +16,7 @@ from gpukit.query.translate import literals, times
 
 MAX_DEPTH, MAX_NODES = 150, 5000
 
-_BOOLEAN = pl.Boolean()
+_BOOLEAN, _COUNT = pl.Boolean(), pl.UInt32()
 _OPERATORS = {
     getattr(_expr_nodes.Operator, theirs): ours
     for theirs, ours in (
@@ -54,6 +54,7 @@ class Expressions:
         self.shared: dict[str, Expression] = {}  # Polars' common subexpressions that are no plain columns
         self.filters: tuple[int, ...] = ()
         self._per_group = False
+        self._fallible: set[int] = set()  # nodes that may raise, or stand on one that may
 
     def translate(self, expression: int, *, per_group: bool = False) -> Expression:
         self._per_group = per_group
@@ -137,8 +138,13 @@ class Expressions:
         op = f"{family}.{op}" if family not in ("", "BooleanFunction") else _RENAMED.get(op, op)
         if op in AGGREGATES:
             return self._reduce(op, dtype, operand(view.input[0], guards=self.filters), tuple(options))
-        if op == "repeat" and self._counts_rows(view.input[1]) and (value := operand(view.input[0])).domain == CONSTANT:
-            return Expression(value.node, ())  # Polars' way to write a null for each row
+        if op == "is_empty":  # Polars also writes `len() > 0` and `is_not_null().any()` with it
+            rows = self._reduce(
+                "count" if options[0] else "len", _COUNT, operand(view.input[0], guards=self.filters), None
+            )
+            return self._apply("eq", dtype, rows, Expression(self._node("literal", _COUNT, (), 0), CONSTANT))
+        if op == "repeat":
+            return self._repeated(*map(operand, view.input))
         if op not in _SPELLED_OUT and op not in host.FUNCTIONS and op not in host.SQL:
             raise unsupported(op)
         args = [operand(each) for each in view.input]
@@ -158,11 +164,12 @@ class Expressions:
             return self._apply(outer, dtype, args[0], self._apply("mul", dtype, *args[1:]))
         return self._apply(op, dtype, *args, option=tuple(options), guards=guards)
 
-    def _counts_rows(self, expression: int) -> bool:
-        view = self._view(expression)
-        if type(view).__name__ == "Agg" and view.name == "count" and view.options:
-            return type(self._view(view.arguments[0])).__name__ == "Column"
-        return type(view).__name__ == "Len"
+    def _repeated(self, value: Expression, times: Expression) -> Expression:
+        """Polars' way to write a constant, such as a comparison with null, for each row."""
+        counter = list(self.nodes)[times.node]
+        if value.domain != CONSTANT or counter.op != "len" or counter.args:
+            raise unsupported("repeat")
+        return Expression(value.node, counter.conditions)
 
     def _apply(
         self, op: str, dtype: pl.DataType, *args: Expression, option: Any = None, guards: tuple[int, ...] = ()
@@ -170,7 +177,10 @@ class Expressions:
         domain = _domain(op, *args)
         can_fail = option == "strict" or (op in _DIVISIONS and dtype.is_decimal())
         conditions = (*guards, *domain) if can_fail and isinstance(domain, tuple) else ()
-        return Expression(self._node(op, dtype, tuple(arg.node for arg in args), option, conditions), domain)
+        index = self._node(op, dtype, tuple(arg.node for arg in args), option, conditions)
+        if can_fail or (self._fallible and any(arg.node in self._fallible for arg in args)):
+            self._fallible.add(index)
+        return Expression(index, domain)
 
     def _narrow(self, value: Expression, condition: Expression) -> Expression:
         if isinstance(value.domain, str) or condition.domain != value.domain:
@@ -182,7 +192,8 @@ class Expressions:
             return self._apply("sum_of_one", dtype, value)
         if isinstance(value.domain, str):
             raise UnsupportedError(f"`{op}` of a constant or of an aggregate does not run on the device")
-        return Expression(self._node(op, dtype, () if op == "len" else (value.node,), option, value.domain), GROUPS)
+        args = () if op == "len" and value.node not in self._fallible else (value.node,)
+        return Expression(self._node(op, dtype, args, option, value.domain), GROUPS)
 
 
 def _domain(op: str, *args: Expression) -> tuple[int, ...] | str:

@@ -9,7 +9,7 @@ from gpukit.query.plan import unsupported
 
 _INT64, _FLOAT64 = pl.Int64(), pl.Float64()
 _UNITS = ("ms", "us", "ns")
-_SUMS = {
+_SUMS: dict[str, set[tuple[type, type]]] = {
     "add": {
         *((each, pl.Duration) for each in (pl.Date, pl.Datetime, pl.Duration)),
         *((pl.Duration, each) for each in (pl.Date, pl.Datetime)),

@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 from cupy.cuda import driver, runtime
 
-from gpukit.backends.device import Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
+from gpukit.backends.device import FEATURES, Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
 from gpukit.backends.nvrtc import compile_source
 from gpukit.errors import DeviceMemoryError, KernelError, NoDeviceError
 from gpukit.run import Recorder
@@ -65,7 +65,7 @@ class CudaDevice(Device):
                 f"NVRTC is missing or does not support this card; install gpukit's `cuda` extra: {error}"
             ) from error
         capabilities = Capabilities(
-            features=frozenset({"int64", "float64", "atomic64"}),
+            features=frozenset(FEATURES),
             max_group_size=card["maxThreadsPerBlock"],
             workgroup_bytes=card["sharedMemPerBlockOptin"],
             max_bindings=128,

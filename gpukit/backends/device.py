@@ -21,14 +21,19 @@ type Arguments = Mapping[str, Any]
 
 # CUDA passes 4 KiB of arguments on every driver.
 MAX_ARGUMENTS = 500
-_FEATURE_NAMES = {"int64": "64-bit integers", "float64": "Float64 arithmetic", "atomic64": "64-bit atomics"}
+FEATURES = {
+    "int64": "64-bit integers",
+    "float32": "exact Float32 arithmetic",
+    "float64": "Float64 arithmetic",
+    "atomic64": "64-bit atomics",
+}
 
 
 @dataclass(frozen=True)
 class Capabilities:
     """What kernels and planners may ask about a device."""
 
-    features: frozenset[str]  # of "int64", "float64" and "atomic64"
+    features: frozenset[str]  # as a kernel names them
     max_group_size: int
     workgroup_bytes: int
     max_bindings: int
@@ -38,7 +43,7 @@ class Capabilities:
     def check(self, kernel: Kernel) -> Kernel:
         """The kernel itself if the device can run it. Otherwise raise `UnsupportedError`."""
         if missing := kernel.features - self.features:
-            raise UnsupportedError(f"the device lacks {' and '.join(_FEATURE_NAMES[name] for name in sorted(missing))}")
+            raise UnsupportedError(f"the device lacks {' and '.join(FEATURES[name] for name in sorted(missing))}")
         if (buffers := len(kernel.buffers)) > self.max_bindings:
             raise UnsupportedError(f"one kernel needs {buffers} buffers, and the device binds {self.max_bindings}")
         if buffers + len(kernel.parameters) > MAX_ARGUMENTS:

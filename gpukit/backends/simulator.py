@@ -4,7 +4,7 @@ from time import perf_counter
 
 import numpy as np
 
-from gpukit.backends.device import Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
+from gpukit.backends.device import FEATURES, Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
 from gpukit.backends.interpreter import interpret
 from gpukit.errors import KernelError
 from gpukit.run import Recorder
@@ -12,7 +12,7 @@ from gpukit.shader.ir import Kernel
 from gpukit.shader.wgsl import WgslRenderer
 
 CAPABILITIES = Capabilities(
-    features=frozenset({"int64", "float64", "atomic64"}),
+    features=frozenset(FEATURES),
     max_group_size=256,
     workgroup_bytes=48 << 10,
     max_bindings=32,

@@ -24,6 +24,7 @@ from gpukit.shader.wgsl import WgslRenderer
 _APIS = ("Vulkan", "Metal", "D3D12")
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _FEATURES = {"int64": "shader-int64", "float64": "shader-f64", "atomic64": "shader-int64-atomic-all-ops"}
+_FEATURES["float32"] = _FEATURES["float64"]  # see the WGSL renderer
 _USAGE = wgpu.BufferUsage
 _STORAGE = _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST
 # wgpu keeps a staging copy of each write until the device has taken it.
@@ -60,7 +61,7 @@ class WgpuDevice(Device):
         limits, emulated = adapter.limits, adapter.info["adapter_type"] == "CPU"
         if _FEATURES["int64"] not in adapter.features:
             raise NoDeviceError(f"{adapter.info['device']} has no 64-bit integers; a newer driver may add them")
-        wanted = [name for name in (*_FEATURES.values(), "timestamp-query") if name in adapter.features]
+        wanted = sorted({*_FEATURES.values(), "timestamp-query"} & adapter.features)
         self.gpu = adapter.request_device_sync(required_features=wanted, required_limits=limits)
         self.has_clock = "timestamp-query" in wanted
         self.tick_seconds = lib.wgpuQueueGetTimestampPeriod(self.gpu.queue._internal) / 1e9  # not wrapped by wgpu-py
@@ -106,13 +107,13 @@ class WgpuDevice(Device):
         return _WgpuQueue(self, recorder)
 
     def _write(self, buffer: Buffer, offset: int, data: Bytes) -> None:
+        try:
+            self.gpu.queue.write_buffer(buffer.handle, offset, data)
+        except wgpu.GPUError as error:
+            raise TransferError(f"{self.name} failed to take {data.nbytes:,} bytes: {error}") from error
+        # Until a submit, the write would keep its buffer alive after the last reference.
+        self.gpu.queue.submit([])
         with self._lock:
-            try:
-                self.gpu.queue.write_buffer(buffer.handle, offset, data)
-            except wgpu.GPUError as error:
-                raise TransferError(f"{self.name} failed to take {data.nbytes:,} bytes: {error}") from error
-            # Until a submit, the write would keep its buffer alive after the last reference.
-            self.gpu.queue.submit([])
             self._pending += data.nbytes
             if self._pending > _PENDING_BYTES:
                 self._pending = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gpukit.shader.types import U32, Type
+from gpukit.shader.types import F32, U32, Type
 from gpukit.shader.values import Value, node
 
 LOCAL_ID = node("builtin", U32, (), "local_id")
@@ -57,7 +57,7 @@ class Kernel:
     inputs: tuple[str, ...]  # read-only buffers of words
     outputs: tuple[Memory, ...]
     shared: tuple[Memory, ...]
-    features: frozenset[str]  # of "int64", "float64" and "atomic64"
+    features: frozenset[str]  # of "int64", "float32", "float64" and "atomic64"
     body: tuple[Statement, ...]
 
     @property
@@ -77,6 +77,11 @@ def statements(body: Iterable[Statement]) -> Iterator[Statement]:
 
 
 def features(values: Iterable[Value]) -> frozenset[str]:
-    """The optional device features that values of these types need."""
-    wide = {value.type.kind for value in values if value.type.bits == 64} - {"v"}
-    return frozenset("float64" if kind == "f" else "int64" for kind in wide)
+    """The optional device features that these values need."""
+    needed = set()
+    for value in values:
+        if value.type.bits == 64 and value.type.kind != "v":
+            needed.add("float64" if value.type.kind == "f" else "int64")
+        if value.op not in ("bitcast", "select") and any(each.type is F32 for each in (value, *value.args)):
+            needed.add("float32")
+    return frozenset(needed)

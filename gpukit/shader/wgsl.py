@@ -7,7 +7,16 @@ from gpukit.shader.render import Renderer
 from gpukit.shader.types import F32, F64, I32, I64, U32, U32X2, U32X4, U64, Type
 from gpukit.shader.values import Value
 
-_ROUNDED = frozenset({"add", "sub", "mul", "div", "cast"})
+_ROUNDED = frozenset({"add", "sub", "mul", "div", "cast", "floor", "trunc"})
+# WGSL lets Float32 division be 2.5 ulp off, and NVIDIA's driver flushes Float32 subnormals. So each
+# Float32 operation is done in Float64, whose result rounds back to the very bits of the exact one.
+_WIDEN = """\
+fn widen(x: f32) -> f64 {
+  let bits = bitcast<u32>(x);
+  let subnormal = f64(bits & 0x7FFFFFu) * 1.401298464324817e-45lf;
+  let with_sign = bitcast<f64>(bitcast<u64>(subnormal) | (u64(bits >> 31u) << 63u));
+  return select(f64(x), with_sign, (bits & 0x7F800000u) == 0u);
+}"""
 
 
 class WgslRenderer(Renderer):
@@ -42,6 +51,8 @@ class WgslRenderer(Renderer):
             yield f"@group(0) @binding({binding}) {buffer};"
         for memory in kernel.shared:
             yield f"var<workgroup> {memory.name}: array<{_cell(memory)}, {memory.length}>;"
+        if "float32" in kernel.features:
+            yield _WIDEN
         yield f"\n@compute @workgroup_size({kernel.group_size})"
         yield f"fn {kernel.name}(@builtin(local_invocation_index) local_id: u32,"
         yield "    @builtin(workgroup_id) group: vec3<u32>, @builtin(num_workgroups) groups: vec3<u32>) {"
@@ -65,15 +76,18 @@ class WgslRenderer(Renderer):
         if value.op == "cast" and {value.type.kind, (source := value.args[0].type).kind} == {"i", "u"}:
             # wgpu would extend by the sign of the target, and C does by that of the source.
             return f"bitcast<{value.type}>({source.kind}{value.type.bits}({args[0]}))"
-        if value.type.kind != "f" or value.op not in _ROUNDED:
+        if value.op not in _ROUNDED or (value.type.kind != "f" and value.args[0].type is not F32):
             return super().expression(value, args)
         # A driver may fuse, reorder or fold float operations. It cannot see through a xor with a
         # zero that arrives at launch, so each one rounds on its own, as on the CPU.
-        hidden = [
-            _opaque(name, arg.type) if arg.op == "constant" else name
-            for arg, name in zip(value.args, args, strict=True)
-        ]
-        return _opaque(super().expression(value, hidden), value.type)
+        operands = []
+        for arg, name in zip(value.args, args, strict=True):
+            hidden = _opaque(name, arg.type) if arg.op == "constant" else name
+            operands.append(f"widen({hidden})" if arg.type is F32 else hidden)
+        text = super().expression(value, operands)
+        if value.type is F32 and value.op != "cast":
+            text = f"f32({_opaque(text, F64)})"
+        return _opaque(text, value.type) if value.type.kind == "f" else text
 
     def template(self, step: Statement) -> str:
         if step.memory and step.memory.atomic and step.op in ("load", "store"):

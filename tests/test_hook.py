@@ -317,7 +317,7 @@ def test_tables_on_different_backends_meet(table):
     with gk.Config(backend="cpu"):
         other = gk.upload(FRAME)
     assert pl.concat([table.select(x.sum()), other.select(x.sum())]).collect()["x"].to_list() == [TOTAL.item()] * 2
-    assert (gk.last_run().backend, gk.last_run().rows) == ("simulator + cpu", 2000)
+    assert (gk.last_run().backend, gk.last_run().rows) == ("cpu + simulator", 2000)
 
 
 def test_an_unknown_plan_version_falls_back(table, monkeypatch):

@@ -11,6 +11,7 @@ from oracle import assert_same, check
 from polars.testing import assert_frame_equal
 
 import gpukit as gk
+from gpukit.table import store
 
 ROWS = 77
 INTEGERS = [pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64]
@@ -92,12 +93,6 @@ def assert_identical(got, want):
     assert_same(got.select(pl.selectors.float()), want.select(pl.selectors.float()), exact=True)
 
 
-def stored_bytes(frame):
-    before = gk.transfers()
-    gk.upload(frame)
-    return (gk.transfers() - before).bytes_uploaded
-
-
 @pytest.mark.quick
 def test_every_dtype_comes_back(backend):
     frame = frame_of(ON_DEVICE | ON_HOST)
@@ -114,7 +109,11 @@ def test_every_layout_comes_back(anywhere, shape):
 
 
 def test_which_columns_stay_on_the_host(simulator):
-    sent = {name for name, series in (ON_DEVICE | ON_HOST).items() if stored_bytes(series.to_frame())}
+    def bytes_read(series):
+        gk.upload(series.to_frame()).collect()
+        return gk.last_run().bytes_read
+
+    sent = {name for name, series in (ON_DEVICE | ON_HOST).items() if bytes_read(series)}
     assert sent == set(ON_DEVICE)
 
 
@@ -130,8 +129,8 @@ def test_what_lies_under_a_null_costs_no_width(simulator):
     frame = pl.DataFrame(
         {name: pa.array(np.where(hidden, under, 7), mask=hidden) for name, under in {"i": 2**62, "f": np.nan}.items()}
     )
-    assert stored_bytes(frame) == 2 * (64 + 8)
     assert_identical(gk.upload(frame).collect(), frame)
+    assert gk.last_run().bytes_read == 2 * (64 + 8)
 
 
 ODD_NAMES = ["", "*", "^a.*$", "a", "column_0", "len", "literal", "n0", "__gpukit_cpu", '"; }\n//', "列"]
@@ -156,7 +155,6 @@ def test_an_empty_name_in_a_query(anywhere):
         check(frame, query)
 
 
-@pytest.mark.xfail(reason="GroupsPlan builds its result from a list of series, which renames the column", strict=False)
 def test_an_empty_name_among_groups(simulator):
     check(pl.DataFrame({"": [1, 2, 2]}), lambda t: t.group_by("", maintain_order=True).len())
 
@@ -189,7 +187,6 @@ def test_an_empty_name_among_groups(simulator):
 )
 def test_storage_is_the_narrowest_that_loses_nothing(simulator, values, dtype, width):
     frame = pl.DataFrame({"x": pl.Series(values * (512 // len(values)), dtype=dtype)})
-    assert stored_bytes(frame) == 512 * width
     assert_identical(gk.upload(frame).collect(), frame)
     assert gk.last_run().bytes_read == 512 * width
 
@@ -202,14 +199,24 @@ def test_a_query_reads_only_its_columns(backend):
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
 @pytest.mark.parametrize("surprise", [2.5, 2.0625, 1 / 3, -0.0, float("nan"), float("inf"), 1e30, 1e-40])
 def test_a_float_that_the_sample_misses(simulator, surprise, dtype):
-    values = np.arange(2000.0) % 10
-    values[1500] = surprise
+    values = np.arange(20_000.0) % 10
+    values[1000] = surprise
     frame = pl.DataFrame({"x": pl.Series(values, dtype=dtype)})
     assert_identical(gk.upload(frame).collect(), frame)
 
 
-def test_a_column_longer_than_one_block(simulator):
-    row = pl.int_range((1 << 19) + 100)
+@pytest.mark.parametrize(("surprise", "width"), [(-1, 1), (256, 2), (-(2**31), 4), (2**63 - 1, 8)])
+def test_an_integer_that_the_sample_misses(backend, surprise, width):
+    values = np.arange(20_000) % 10
+    values[1000] = surprise
+    frame = pl.DataFrame({"x": values})
+    assert check(frame, lambda t: t).bytes_read == width * len(values)
+
+
+def test_a_column_of_many_blocks_and_pieces(backend, monkeypatch):
+    for name, value in {"_BLOCK_BYTES": 4096, "_PIECE_ROWS": 8192, "_TEXT_BLOCK_ROWS": 5000}.items():
+        monkeypatch.setattr(store, name, value)
+    row = pl.int_range(20_100)
     is_last = row == row.max()
     frame = pl.select(
         number=pl.when(is_last).then(0.25).otherwise(row % 3),

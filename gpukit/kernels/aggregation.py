@@ -65,7 +65,7 @@ class _Pass:
         shared = {**arguments, **target, "bin_count": self.bins, "copies": self.copies, "partials": max(partials, 1)}
         for segment, count in zip(segments, groups, strict=True):
             queue.launch(self.scan.kernel, count, segment.arguments(shared))
-            queue.recorder.bytes_read += segment.rows * self.scan.bits_per_row // 8
+            queue.recorder.bytes_read += (segment.rows * self.scan.bits_per_row + 7) // 8
         if not partials:
             return target
         result, size = self._buffers(queue, "result", 1), group_size(capabilities)
@@ -101,9 +101,12 @@ class Aggregation:
         if occupied:
             return Totals(queue.download(occupied[0], 4 * occupied[1]).view(np.uint32), cells)
         totals = Totals(np.arange(self._bins, dtype=np.uint32), cells)
-        if not self._grouped or (presence := totals[self._passes[0].states[0]]).all():
-            return totals
-        return totals.take(np.flatnonzero(presence))
+        presence = self._passes[0].states[0]
+        return (
+            totals
+            if not self._grouped or totals.is_everywhere(presence)
+            else totals.take(totals[presence].nonzero()[0])
+        )
 
 
 _WIDTH = parameter("width")

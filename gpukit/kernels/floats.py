@@ -124,8 +124,8 @@ class FixedPoint:
         self, words: NDArray[np.uint32], flags: NDArray[np.uint32], top: Any, rows: int
     ) -> tuple[NDArray[np.float64], bool]:
         """The sums, and whether all are as accurate as their type can show."""
-        negative = words[:, -1].view(np.int32) < 0
-        if signed := negative.any():
+        negative = words[:, -1] >= 1 << 31
+        if signed := np.count_nonzero(negative):
             words = np.where(negative[:, None], ~words, words)
         # Each half holds at most 64 bits, so a sum that a Float64 can hold comes out exact.
         low = words[:, :2].view(np.uint64)[:, 0]
@@ -135,9 +135,8 @@ class FixedPoint:
             high = high + (negative & (low == 0))
         size = high * 2.0**64 + low
         unit = top - (_BIAS[self.type] + 32 * len(self.total.operand) - 2)
-        with np.errstate(over="ignore"):
-            sums = np.ldexp(np.where(negative, -size, size) if signed else size, unit)
-        if not flags.any():
+        sums = np.ldexp(np.where(negative, -size, size) if signed else size, unit)
+        if not np.count_nonzero(flags):
             return sums, True
         infinities = flags & _POSITIVE_INFINITY + _NEGATIVE_INFINITY
         # Truncation loses under a unit a row, which must stay below half of the sum's last place.

@@ -14,7 +14,7 @@ from gpukit.shader.values import Value, constant, parameter, read
 OUTPUT_COUNT = parameter("output_count")
 SKIP = parameter("skip")
 # Four rows fill a word even at 8 bits each, so no two threads share one.
-_SMALLEST_TILE = 4
+SMALLEST_TILE = 4
 
 
 class Output(NamedTuple):
@@ -31,7 +31,7 @@ def project_rows(outputs: tuple[Output, ...], source: str, group_size: int) -> S
     """
     k = Builder("project_rows", group_size)
     reader = RowReader([output.value for output in outputs], 2 * len(outputs))
-    size = max(reader.tile_size, _SMALLEST_TILE) if source == "tiles" else _SMALLEST_TILE
+    size = max(reader.tile_size, SMALLEST_TILE) if source == "tiles" else SMALLEST_TILE
     with k.loop(k.global_id, (OUTPUT_COUNT + (size - 1)) / size, k.thread_count) as tile:
         if source == "tiles":
             rows = list(reader.tile(k, SKIP / size + tile, size))
@@ -39,7 +39,7 @@ def project_rows(outputs: tuple[Output, ...], source: str, group_size: int) -> S
             places = [SKIP + (tile * size + row).min(OUTPUT_COUNT - 1) for row in range(size)]
             rows = [reader.row(k, read("indices", place)[0] if source == "listed" else place) for place in places]
         for number, output in enumerate(outputs):
-            _write(k, Memory(f"output{number}", U32, atomic=output.bits == 1), output, tile, rows)
+            write_tile(k, Memory(f"output{number}", U32, atomic=output.bits == 1), output, tile, rows)
     return Scan(k.finish(), size, reader.bits_per_row)
 
 
@@ -50,11 +50,11 @@ def project(queue: Queue, scan: Scan, bits: Sequence[int], skip: int, rows: int,
         named = {f"output{number}": plane for number, plane in enumerate(planes)}
         groups = scan.groups(rows, queue.device.capabilities)
         queue.launch(scan.kernel, groups, {**arguments, **named, "skip": skip, "output_count": rows})
-        queue.recorder.bytes_read += rows * scan.bits_per_row // 8
+        queue.recorder.bytes_read += (rows * scan.bits_per_row + 7) // 8
     return planes
 
 
-def _write(k: Builder, memory: Memory, output: Output, tile: Value, rows: Sequence[Mapping[Value, Value]]) -> None:
+def write_tile(k: Builder, memory: Memory, output: Output, tile: Value, rows: Sequence[Mapping[Value, Value]]) -> None:
     entries, first_row = [row[output.value] for row in rows], tile * len(rows)
     if output.bits == 1:
         in_range = (constant(1) << (OUTPUT_COUNT - first_row).min(len(rows))) - 1

@@ -20,6 +20,10 @@ class Totals:
         cells = self.cells[state]
         return cells[:, 0] if cells.shape[1] == 1 else cells[:, :2].view(np.uint64)[:, 0]
 
+    def is_everywhere(self, state: State) -> bool:
+        """Whether it is above zero in every group."""
+        return bool(np.count_nonzero(self[state]) == len(self.bins))
+
     def exact(self, state: State) -> NDArray[np.object_]:
         """An unsigned sum of any size, as Python integers."""
         cells = self.cells[state].astype(object)

@@ -43,7 +43,7 @@ class Accumulator:
         if when is TRUE and self.grouped:
             return lambda _: None
         rows = self.add(count(when))
-        return lambda totals: None if totals[rows].all() else bitmap(totals[rows])
+        return lambda totals: None if totals.is_everywhere(rows) else bitmap(totals[rows])
 
     def whole_sum(self, operand: Term, when: Value, *, wraps: bool = False) -> Numbers:
         """The sum of `code + offset`: modulo 2**64 if it `wraps`, else exact, in Python integers if need be."""
@@ -59,9 +59,9 @@ class Accumulator:
             if is_large:
                 exact = totals.exact(total)
                 return exact if rows is None else np.add(exact, totals.exact(rows) * offset)
-            low_bits = totals[total].astype(np.uint64)
-            if rows is not None:
-                low_bits += totals[rows] * np.uint64(offset % 2**64)
+            low_bits = totals[total].astype(np.uint64, copy=False)
+            if rows is not None and offset:
+                low_bits = low_bits + totals[rows] * np.uint64(offset % 2**64)
             return low_bits.view(np.int64)
 
         return finish
@@ -73,7 +73,7 @@ class Accumulator:
         if term.dtype.is_float() and (encoding.offset is None or (encoding.digits and term.dtype == pl.Float32)):
             return self.float_sum(self, self.bindings.plain(term), when)
         total, scale = self.whole_sum(term, when), float(10**encoding.digits)
-        return lambda totals: total(totals).astype(np.float64) / scale
+        return lambda totals: np.divide(total(totals), scale, dtype=np.float64, casting="unsafe")
 
 
 def _sum(states: Accumulator, node: Node, term: Term, when: Value) -> Finish:
@@ -95,13 +95,15 @@ def _mean(states: Accumulator, node: Node, term: Term, when: Value) -> Finish:
     when &= term.valid
     total, rows, validity = states.real_sum(term, when), states.add(count(when)), states.validity(when)
     source = term.dtype
+    per_unit = _MICROSECONDS_PER_DAY if isinstance(source, pl.Date) else 0
+    scale, is_temporal = 10 ** scale_of(source), node.dtype.is_temporal()
 
     def finish(totals: Totals) -> pl.Series:
-        sums = total(totals) * _MICROSECONDS_PER_DAY if isinstance(source, pl.Date) else total(totals)
-        means = sums / np.maximum(totals[rows], 1)
-        if node.dtype.is_temporal():
+        means, present = total(totals) * per_unit if per_unit else total(totals), validity(totals)
+        means /= totals[rows] if present is None else np.maximum(totals[rows], 1)
+        if is_temporal:
             means = means.clip(-(2.0**63), np.nextafter(2.0**63, 0))
-        return to_series(node.dtype, means / 10 ** scale_of(source) if source.is_decimal() else means, validity(totals))
+        return to_series(node.dtype, means / scale if scale > 1 else means, present)
 
     return finish
 

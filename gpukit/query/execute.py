@@ -74,15 +74,12 @@ def _largest_part(chain: translate.Chain) -> Assignment:
     return Assignment(chain.source, None, None, fallbacks)
 
 
-class _StartAgainError(Exception):
-    """Abandons a `collect` from inside its callback, before anything has run."""
-
-
 class Execution:
-    """One `collect`. The devices work inside Polars' callback, which is on the caller's thread.
+    """One `collect`.
 
-    Given a callback, Polars runs in memory whatever the engine. So a query that has nothing for a
-    device is abandoned once its plan has been seen, and goes to the `usual` engine without one.
+    Given a callback, Polars runs in memory whatever the engine. So the plan is first read without
+    one. It goes to the `usual` engine if it has nothing for a device, and to no engine at all if
+    a device can answer it whole.
     """
 
     def __init__(self, query: pl.LazyFrame, flags: pl.QueryOptFlags, usual: pl.Engine) -> None:
@@ -90,13 +87,12 @@ class Execution:
         self._recorder = Recorder()
         self._awaiting: list[Source] = []
         self._error: BaseException | None = None
-        self._intercepts, self._doubted = True, False
+        self._doubted = False
 
     def collect(self) -> pl.DataFrame:
-        recorder, start, frame = self._recorder, perf_counter(), None
+        recorder, start = self._recorder, perf_counter()
         try:
-            while frame is None:
-                frame = self._attempt()
+            frame = self._answer(start)
         finally:
             for source in self._awaiting:
                 source.awaited.pop(recorder, None)
@@ -109,30 +105,9 @@ class Execution:
         recorder.publish()
         return frame
 
-    def _attempt(self) -> pl.DataFrame | None:
-        if not self._intercepts:
-            return self._usual.collect(self._query, optimizations=self._flags)
-        try:
-            return _IN_MEMORY.collect(self._query, optimizations=self._flags, post_opt_callback=self._intercept)
-        except Exception:
-            if self._error is None:
-                raise
-        try:
-            raise self._error  # Polars has turned it into a ComputeError
-        except _StartAgainError:
-            return None
-        finally:
-            self._error = None  # or its traceback would hold the tables in a cycle
-
-    def _intercept(self, visitor: Any, _duration: object = None) -> None:
-        try:
-            self._run_on_devices(visitor)
-        except BaseException as error:
-            self._error = error
-            raise RuntimeError("gpukit stopped the query") from None
-
-    def _run_on_devices(self, visitor: Any) -> None:
-        recorder, start, root = self._recorder, perf_counter(), visitor.get_node()
+    def _answer(self, start: float) -> pl.DataFrame:
+        recorder, visitor = self._recorder, translate.visit(self._query, self._flags)
+        root = visitor.get_node()
         assignments, on_cpu = assign(visitor, self._query)
         if fallbacks := [reason for assignment in assignments for reason in assignment.fallbacks]:
             if settings().strict:
@@ -140,23 +115,53 @@ class Execution:
             if self._flags.predicate_pushdown and _PYTHON_FILTER.search(self._query.explain()):
                 # To hand a filter to a source, Polars would have to pickle its Python functions.
                 self._flags = copy(self._flags).update(predicate_pushdown=False)
-                raise _StartAgainError
+                return self._answer(start)
             recorder.fallbacks += fallbacks
         recorder.timings["plan"] = perf_counter() - start
-        for assignment in assignments:
-            source = assignment.source
-            if assignment.plan and assignment.node is not None:
-                try:
-                    translate.replace(visitor, assignment.node, source.run(assignment.plan, recorder))
-                    continue
-                except PolarsMayRaiseError:
-                    self._doubted = True
-                    recorder.fallbacks.append(_FAILED_CAST)
-            source.awaited[recorder] = get_ident()
-            self._awaiting.append(source)
         for rows in on_cpu:
             recorder.scanned("cpu", CPU_NAME, "polars", CPU_REASON, rows)
-        if not assignments or _LAZY_SINK in fallbacks:
-            self._intercepts = False
-            raise _StartAgainError
-        visitor.set_node(root)
+        if all(assignment.plan is None for assignment in assignments):
+            for assignment in assignments:
+                self._await(assignment.source)
+            # Other engines divide a morsel of one row differently, and so give other answers.
+            engine = _IN_MEMORY if assignments and _LAZY_SINK not in fallbacks else self._usual
+            return engine.collect(self._query, optimizations=self._flags)
+        if assignments[0].node == root:
+            frame = self._run(assignments[0])
+            return _IN_MEMORY.collect(self._query, optimizations=self._flags) if frame is None else frame
+        try:
+            return _IN_MEMORY.collect(self._query, optimizations=self._flags, post_opt_callback=self._intercept)
+        except Exception:
+            if self._error is None:
+                raise
+        try:
+            raise self._error  # Polars has turned it into a ComputeError
+        finally:
+            self._error = None  # or its traceback would hold the tables in a cycle
+
+    def _intercept(self, visitor: Any, _duration: object = None) -> None:
+        """Polars' callback, which is on the caller's thread. Its plan is a new one, with numbers of its own."""
+        try:
+            root = visitor.get_node()
+            for assignment in assign(visitor, self._query)[0]:
+                if (frame := self._run(assignment)) is not None and assignment.node is not None:
+                    translate.replace(visitor, assignment.node, frame)
+            visitor.set_node(root)
+        except BaseException as error:
+            self._error = error
+            raise RuntimeError("gpukit stopped the query") from None
+
+    def _run(self, assignment: Assignment) -> pl.DataFrame | None:
+        """The device's result. With none, Polars is expected to pull the rows."""
+        if assignment.plan:
+            try:
+                return assignment.source.run(assignment.plan, self._recorder)
+            except PolarsMayRaiseError:
+                self._doubted = True
+                self._recorder.fallbacks.append(_FAILED_CAST)
+        self._await(assignment.source)
+        return None
+
+    def _await(self, source: Source) -> None:
+        source.awaited[self._recorder] = get_ident()
+        self._awaiting.append(source)

@@ -22,6 +22,7 @@ from gpukit.query.scan import TableScan
 from gpukit.query.terms import Literal, Term, truth
 from gpukit.shader.types import U32
 from gpukit.shader.values import TRUE, Value, constant
+from gpukit.table.arrow import to_frame
 from gpukit.table.table import Table
 
 
@@ -96,7 +97,7 @@ class GroupsPlan:
         columns.update(zip(self._key_nodes, self._keys.decode(totals.bins), strict=True))
         query = self._query
         if self._is_direct:
-            frame = pl.DataFrame([columns[index].alias(name) for name, index in query.outputs])
+            frame = to_frame({name: columns[index] for name, index in query.outputs}, len(totals.bins))
         else:
             frame = host.compute(query, columns, query.outputs)
         return frame if query.slice is None else frame.slice(*query.slice)

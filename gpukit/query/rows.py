@@ -16,8 +16,7 @@ from gpukit.query.lower import Lowering
 from gpukit.query.plan import Query
 from gpukit.query.scan import TableScan
 from gpukit.query.terms import Bindings, Literal, Term
-from gpukit.shader.ir import features
-from gpukit.shader.values import TRUE, walk
+from gpukit.shader.values import TRUE
 from gpukit.table.arrow import PHYSICAL, booleans, to_frame
 from gpukit.table.encoding import Encoding, narrowest
 from gpukit.table.table import Table
@@ -36,13 +35,12 @@ class _Result:
     validity: Output | None
 
     @staticmethod
-    def of(term: Term, bindings: Bindings, capabilities: Capabilities) -> "_Result":
+    def of(term: Term, bindings: Bindings) -> "_Result":
         if term.encoding.dictionary is not None:
             bits = narrowest(0, term.high)[0] if term.bits else 32
-        elif features(walk([(plain := bindings.plain(term)).code])) <= capabilities.features or not term.bits:
-            term, bits = plain, 1 if term.dtype == pl.Boolean else 8 * PHYSICAL[type(term.dtype)].itemsize
-        else:  # a device without Float64 still hands over the codes
-            bits = term.bits
+        else:
+            term = bindings.plain(term)
+            bits = 1 if term.dtype == pl.Boolean else 8 * PHYSICAL[type(term.dtype)].itemsize
         code = term.code if bits == 1 else term.code.bits()
         return _Result(term.encoding, Output(code, bits), None if term.valid is TRUE else Output(term.valid, 1))
 
@@ -84,7 +82,7 @@ class RowsPlan:
             if isinstance(operand := lowering.operands[index], Literal):
                 self._constants[index] = host.compute_early(query, {}, index)
             else:
-                self._results[index] = _Result.of(operand, lowering.bindings, capabilities)
+                self._results[index] = _Result.of(operand, lowering.bindings)
         outputs = dict.fromkeys(output for result in self._results.values() for output in result.outputs())
         self._batches = list(_batches(outputs, capabilities))
         self._size, self._predicate = group_size(capabilities), None

@@ -1,6 +1,5 @@
 """The way in."""
 
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -31,15 +30,10 @@ def upload(data: Any) -> pl.LazyFrame:
     device = current_device()
     hook.install()
     frame = _as_frame(data)
-    # A series' methods would read its name as a pattern.
-    numbered = frame.clone()
-    numbered.columns = [str(position) for position in range(frame.width)]
     if device is not None:
-        table = store(numbered, device)
-        table = replace(table, columns=dict(zip(frame.columns, table.columns.values(), strict=True)))
-        return Source(table, frame.schema).lazy()
+        return Source(store(frame, device), frame.schema).lazy()
     marker = CPU_MARKER + "_" * max(map(len, frame.columns), default=0)
-    columns = dict(zip(frame.columns, map(snapshot, numbered.iter_columns()), strict=True))
+    columns = {series.name: snapshot(series.alias("values")) for series in frame.iter_columns()}
     return pl.LazyFrame(columns | {marker: pl.Series([None]).new_from_index(0, frame.height)}).drop(marker)
 
 

@@ -1,12 +1,15 @@
 """Moves between Polars series and NumPy arrays through Arrow's buffers, without copying them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
+from polars._plr import PyDataFrame, PySeries
+from polars._utils.wrap import wrap_df, wrap_s
 
 type Bitmap = NDArray[np.uint8]
 
@@ -26,36 +29,49 @@ PHYSICAL: dict[type[pl.DataType], np.dtype[Any]] = {
 }
 TEXT = (pl.String, pl.Categorical, pl.Enum)
 WIDE = (pl.Decimal, pl.Int128, pl.UInt128)
+_TEMPORAL = (pl.Date, pl.Datetime, pl.Duration, pl.Time)
+_UINT32 = pl.UInt32()
+# Polars' public constructors take ten times as long, a third of a small query's time in all.
+_CONSTRUCTORS: dict[type[pl.DataType], Callable[[NDArray[Any]], PySeries]] = {
+    kind: partial(
+        lambda new, values: new("", values, False), getattr(PySeries, f"new_{numpy.kind}{8 * numpy.itemsize}")
+    )
+    for kind, numpy in PHYSICAL.items()
+    if kind is not pl.Boolean
+}
 
 
 class Blocks:
-    """A series' physical values, to be read a block at a time on any thread."""
+    """A series' physical values, to be read a block of rows at a time on any thread."""
 
     def __init__(self, series: pl.Series) -> None:
         self._physical = series.to_physical()
+        self._dtype = PHYSICAL[type(self._physical.dtype)]
         self._chunks = None if isinstance(series.dtype, WIDE) else pa.chunked_array(self._physical)
 
-    def _arrow(self, start: int, rows: int) -> Any:
+    def _arrow(self, rows: range) -> Any:
         if self._chunks is None:
-            block = pa.chunked_array(self._physical.slice(start, rows).cast(pl.Int64))
-        else:
-            block = self._chunks.slice(start, rows)
-        return block.chunk(0) if block.num_chunks == 1 else block.combine_chunks()
+            return pa.chunked_array(self._physical.slice(rows.start, len(rows)).cast(pl.Int64))
+        return self._chunks.slice(rows.start, len(rows))
 
-    def present(self, start: int, rows: int) -> NDArray[Any]:
+    def present(self, rows: range) -> NDArray[Any]:
         """The values that are not null."""
-        block = self._arrow(start, rows)
-        values: NDArray[Any] = (block.drop_null() if block.null_count else block).to_numpy(zero_copy_only=False)
+        values: NDArray[Any] = self._arrow(rows).drop_null().to_numpy()
         return values
 
-    def filled(self, start: int, rows: int, fill: float) -> NDArray[Any]:
-        """The values, with `fill` in place of whatever lies under the nulls."""
-        block = self._arrow(start, rows)
-        values: NDArray[Any] = (block.fill_null(fill) if block.null_count else block).to_numpy(zero_copy_only=False)
-        return values
+    def copy(self, rows: range, out: NDArray[np.uint8]) -> None:
+        """The values as they lie in memory, whatever is under the nulls included."""
+        block, size = self._arrow(rows), self._dtype.itemsize
+        if self._dtype.kind == "b":
+            out[:] = bitmap(block.fill_null(False).to_numpy())
+        else:
+            chunks = (chunk for chunk in block.chunks if len(chunk))
+            np.concatenate(
+                [np.frombuffer(c.buffers()[1], np.uint8, len(c) * size, c.offset * size) for c in chunks], out=out
+            )
 
-    def validity(self, start: int, rows: int) -> Bitmap:
-        return bitmap(self._arrow(start, rows).is_valid().to_numpy(zero_copy_only=False))
+    def copy_validity(self, rows: range, out: NDArray[np.uint8]) -> None:
+        out[:] = bitmap(self._arrow(rows).is_valid().to_numpy())
 
 
 def bitmap(flags: NDArray[Any]) -> Bitmap:
@@ -64,25 +80,31 @@ def bitmap(flags: NDArray[Any]) -> Bitmap:
 
 def to_series(dtype: pl.DataType, values: NDArray[Any], validity: Bitmap | None = None) -> pl.Series:
     """A series over physical values. Those of a 128-bit type may be Python integers."""
-    if isinstance(dtype, pl.Boolean):
+    kind = type(dtype)
+    if kind is pl.Boolean:
         return booleans(bitmap(values), len(values), validity)
-    if isinstance(dtype, WIDE):
+    if kind in WIDE:
         low = (values & 2**64 - 1 if values.dtype == object else values).astype(np.uint64)
         pairs = np.stack([low, (values >> 63 >> 1).astype(np.int64).view(np.uint64)], axis=1)
         digits = (dtype.precision, dtype.scale) if isinstance(dtype, pl.Decimal) else (38, 0)
-        series = _from_buffers(pa.decimal128(*digits), len(values), pairs, validity)
+        return _from_buffers(pa.decimal128(*digits), len(values), pairs, validity).cast(dtype)
+    values = np.ascontiguousarray(values, PHYSICAL[kind])
+    values = values if values.flags.aligned else values.copy()
+    if validity is None:
+        series = wrap_s(_CONSTRUCTORS[kind](values))
     else:
-        values = np.ascontiguousarray(values, PHYSICAL[type(dtype)])
-        if validity is None:
-            series = pl.Series(values)
-        else:
-            series = _from_buffers(pa.from_numpy_dtype(values.dtype), len(values), values, validity)
-    return series.cast(dtype) if dtype.is_temporal() or isinstance(dtype, WIDE) else series
+        series = _from_buffers(pa.from_numpy_dtype(values.dtype), len(values), values, validity)
+    return series.cast(dtype) if kind in _TEMPORAL else series
 
 
 def to_frame(columns: Mapping[str, pl.Series], height: int) -> pl.DataFrame:
-    """From a list of series, Polars would rename a column whose name is empty."""
-    return pl.DataFrame(columns) if columns else pl.DataFrame(height=height)
+    if not columns:
+        return pl.DataFrame(height=height)
+    return wrap_df(PyDataFrame([series.alias(name)._s for name, series in columns.items()]))
+
+
+def gather(series: pl.Series, positions: NDArray[Any], validity: Bitmap | None = None) -> pl.Series:
+    return wrap_s(series._s.gather_with_series(to_series(_UINT32, positions, validity)._s))
 
 
 def booleans(bits: Bitmap, length: int, validity: Bitmap | None) -> pl.Series:

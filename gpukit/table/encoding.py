@@ -7,9 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gpukit.table.arrow import PHYSICAL, Bitmap, to_series
-
-_UINT32 = pl.UInt32()
+from gpukit.table.arrow import PHYSICAL, Bitmap, gather, to_series
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -35,7 +33,7 @@ class Encoding:
         if self.dictionary is not None:
             if self.dictionary.is_empty():
                 return self.dictionary.clear(len(codes))
-            return self.dictionary[to_series(_UINT32, codes, validity)]
+            return gather(self.dictionary, codes, validity)
         if self.offset is None:
             return to_series(self.dtype, codes, validity)
         whole = codes.astype(np.uint64)
@@ -48,6 +46,7 @@ def narrowest(low: int, high: int) -> tuple[int, int]:
     """The fewest bits that hold whole numbers from `low` to `high`, and the offset to use.
 
     The offset is zero where that costs no width, since kernels then have nothing to add.
+    Otherwise it leaves as much room below the numbers as above.
     """
     bits = next(bits for bits in (8, 16, 32, 64) if high - low < 1 << bits)
-    return bits, 0 if low >= 0 and high < 1 << bits else low
+    return bits, 0 if low >= 0 and high < 1 << bits else low - ((1 << bits) - 1 - (high - low)) // 2

@@ -43,8 +43,8 @@ def version_problem(visitor: Any) -> str | None:
     return f"Polars {pl.__version__} has plan IR version {found}, and gpukit knows {IR_VERSION}"
 
 
-def visit(query: pl.LazyFrame) -> Any:
-    return query._ldf.visit()
+def visit(query: pl.LazyFrame, flags: pl.QueryOptFlags | None = None) -> Any:
+    return (query._ldf if flags is None else query._ldf.with_optimizations(flags._pyoptflags)).visit()
 
 
 def replace(visitor: Any, node: int, frame: pl.DataFrame) -> None:

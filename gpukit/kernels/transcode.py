@@ -1,0 +1,54 @@
+"""The kernel that narrows a freshly uploaded column, and measures it in the same pass."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from gpukit.backends.device import Arguments, Queue
+from gpukit.kernels.project import OUTPUT_COUNT, SKIP, SMALLEST_TILE, Output, write_tile
+from gpukit.kernels.rows import ROW_PADDING, RowReader, Scan, group_size, split_words
+from gpukit.shader.builder import Builder
+from gpukit.shader.ir import Memory
+from gpukit.shader.types import U32, U64
+from gpukit.shader.values import Value, constant
+
+
+@lru_cache(maxsize=256)
+def transcode_rows(output: Output, measures: tuple[Value, ...], size: int) -> Scan:
+    """Write `output` to "codes" from row `skip` on, and each workgroup's largest measures to "maxima".
+
+    The bus that brought the rows is a hundred times slower than this kernel.
+    """
+    k, reader = Builder("transcode_rows", size), RowReader([output.value, *measures])
+    largest = [k.variable(constant(0, U64)) for _ in measures]
+    padded_rows = OUTPUT_COUNT + (ROW_PADDING - 1) & -ROW_PADDING
+    with k.loop(k.global_id, padded_rows / SMALLEST_TILE, k.thread_count) as tile:
+        rows = list(reader.tile(k, tile, SMALLEST_TILE))
+        write_tile(k, Memory("codes", U32, atomic=False), output, SKIP / SMALLEST_TILE + tile, rows)
+        for row in rows:
+            for variable, measure in zip(largest, measures, strict=True):
+                variable.set(variable.get().max(row[measure].cast(U64)))
+
+    cells = Memory("largest", U64, atomic=False, length=size * len(measures))
+    for number, variable in enumerate(largest):
+        k.store(cells, k.local_id * len(measures) + number, variable.get())
+    k.barrier()
+    with k.when(k.local_id < len(measures)):
+        best = k.variable(constant(0, U64))
+        with k.loop(k.local_id, size * len(measures), len(measures)) as cell:
+            best.set(best.get().max(k.load(cells, cell)))
+        for at, word in enumerate(split_words(best.get())):
+            k.store(Memory("maxima", U32, atomic=False), (k.group_id * len(measures) + k.local_id) * 2 + at, word)
+    return Scan(k.finish(), SMALLEST_TILE, reader.bits_per_row)
+
+
+def transcode(
+    queue: Queue, output: Output, measures: tuple[Value, ...], skip: int, rows: int, arguments: Arguments
+) -> list[int]:
+    """Launch `transcode_rows`. Gives the largest value of each measure."""
+    scan = transcode_rows(output, measures, group_size(queue.device.capabilities))
+    groups = scan.groups(rows, queue.device.capabilities)
+    maxima = queue.scratch(8 * groups * len(measures), zeroed=False)
+    queue.launch(scan.kernel, groups, {**arguments, "maxima": maxima, "skip": skip, "output_count": rows})
+    found = queue.download(maxima, maxima.nbytes, metadata=True).view(np.uint64)
+    return list(map(int, found.reshape(groups, -1).max(axis=0)))

@@ -67,6 +67,12 @@ def test_float_arithmetic_rounds_as_polars_does(backend, dtype):
     check_each(frame, *(op(a, b) for op in ARITHMETIC), *fused, a + 0, a - 0, 0 - a, a * 0, a % 0.3, -a, abs(a), a**2)
 
 
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+def test_a_float_does_not_cancel_against_itself(backend, dtype):
+    frame = pl.DataFrame({"v": [NAN, INF, 0.0, -0.0, 1 / 3]}).cast(dtype)
+    check_each(frame, v - v, v / v, v // v, v % v, v + -v, v * 3 - v * 3, abs(v) - abs(v), v * 1 - v)
+
+
 def test_division_by_a_literal_multiplies_by_its_reciprocal(backend):
     frame = pl.DataFrame({"v": [3.0, 49.0, 6.0, 7.0, None]})
     check_each(frame, v / 10 <= 0.3, v // 49, v / (v * 0 + 10) <= 0.3, v.cast(pl.Int64) / 10, 10 / v, v / 0)

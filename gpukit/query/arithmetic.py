@@ -178,6 +178,9 @@ def _float(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Ter
     elif op in ("add", "sub") and isinstance(left, Literal) and left.value == 0:
         left = Literal(dtype, -0.0)
     a, b = (_as_float(bindings.plain(operand), dtype) for operand in (left, right))
+    if a.code is b.code and op not in ("add", "mul"):  # a driver would fold x - x and x / x, even for NaN
+        bits = b.code.bits()
+        b = b._replace(code=(bits ^ bindings.literal(0, bits.type)).bitcast(b.code.type))
     if op in _RING:
         return _rounded(op, a, b)
     if op not in ("truediv", "floordiv", "mod"):

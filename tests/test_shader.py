@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import gpukit as gk
-from gpukit.kernels.arithmetic import divide
 from gpukit.kernels.rows import split_words, unpack
 from gpukit.run import Recorder
 from gpukit.shader.builder import Builder
@@ -62,11 +61,18 @@ def test_integer_operations_wrap_and_keep_their_sign(device, of):
     assert_same_bits(elementwise(device, of, lambda x, y: x / y, a, b), (a - np.fmod(a, b)) // b)
 
 
+def test_a_widened_integer_compares_with_a_constant(device):
+    values = samples(I32, 0)
+    got = elementwise(device, I32, lambda x: ((x * 3).cast(I64) < -100).cast(U32), values)
+    assert_same_bits(got, (values * 3 < -100).astype(np.uint32))
+
+
 FLOAT_OPERATIONS = {
     "add": (lambda x, y: x + y, np.add),
     "sub": (lambda x, y: x - y, np.subtract),
     "mul": (lambda x, y: x * y, np.multiply),
-    "div": (divide, np.divide),
+    "div": (lambda x, y: x / y, np.divide),
+    "unfolded": (lambda x, _: x - x + x / x, lambda x, _: x - x + x / x),
     "unfused": (lambda x, y: x * y + x, lambda x, y: x * y + x),
     "unordered": (lambda x, y: x + y - x, lambda x, y: x + y - x),
     "floor": (lambda x, _: x.floor(), lambda x, _: np.floor(x)),

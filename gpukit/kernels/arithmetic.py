@@ -1,7 +1,6 @@
 """Arithmetic that is defined for every operand, and the same on every device."""
 
 from gpukit.kernels import floats
-from gpukit.shader.types import F32, F64
 from gpukit.shader.values import Value, constant
 
 
@@ -12,7 +11,7 @@ def wrap(x: Value, bits: int) -> Value:
 
 
 def absolute(x: Value) -> Value:
-    """MIN wraps. It makes no comparison, since Mesa 22 compares a widened Int32 with a constant wrongly."""
+    """MIN wraps."""
     if x.type.kind == "u":
         return x
     sign = x >> x.type.bits - 1
@@ -55,8 +54,3 @@ def nearest_whole(x: Value, *, ties_to_even: bool = True) -> Value:
     up = (fraction > half.bits()) | fraction.eq(half.bits()) & is_odd if ties_to_even else fraction >= half.bits()
     rounded = up.select(whole + 1, whole)
     return floats.is_finite(x).select(floats.is_negative(x).select(-rounded, rounded), x)
-
-
-def divide(a: Value, b: Value) -> Value:
-    """Correctly rounded. WGSL lets Float32 division be 2.5 ulp off; by way of Float64 it is exact."""
-    return (a.cast(F64) / b.cast(F64)).cast(F32) if a.type is F32 else a / b

@@ -106,13 +106,14 @@ class FixedPoint:
         *low, top_word = split_words(x)
         top_word = (top_word & 0x7FFFFFFF) - (field.max(1) - 1) * (1 << fraction_bits % 32)
         significand = join_words(low[0], top_word) if low else top_word.cast(U64)
-        sign = (_top_word(x).bitcast(I32) >> 31).cast(I64)
-        signed = ((significand << 62 - fraction_bits).bitcast(I64) ^ sign) - sign
+        # One product applies the sign and aligns the bits, on a GPU's multiplier, which is otherwise idle.
+        align = 1 << 62 - fraction_bits
+        signed = significand.bitcast(I64) * is_negative(x).select(constant(-align, I64), align)
         drop = top - field.max(1)  # it wraps, to drop everything, if x is above the window
         high = signed >> drop.min(63)
         words: tuple[Value, ...] = (high.cast(U32), (high >> 32).cast(I32))
         if x.type is F64:
-            below = (drop < 32).select(signed << constant(32) - drop.min(32), signed >> (drop.max(32) - 32).min(63))
+            below = (drop < 32).select(signed << constant(32) - drop, signed >> (drop - 32).min(63))
             words = (below.cast(U32), *words)
         misfit = (drop > 32 * len(words) - 2 - fraction_bits) & magnitude(x).ne(0)
         infinity = is_negative(x).select(constant(_NEGATIVE_INFINITY), _POSITIVE_INFINITY)

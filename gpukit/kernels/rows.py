@@ -23,8 +23,8 @@ ROW_COUNT = parameter("row_count")
 # So narrow values can be summed in one word: 16 bits by a thread, 8 bits by a workgroup.
 MAX_ROWS_PER_THREAD = 1 << 13
 
-# Operations in one unrolled loop. NVRTC takes about 0.1 ms for each.
-_UNROLL_BUDGET = 640
+# Operations in one unrolled loop. It keeps NVRTC's time for a kernel under 0.3 s.
+_UNROLL_BUDGET = 480
 _TILE_BITS = 256
 
 

@@ -178,9 +178,6 @@ def _float(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Ter
     elif op in ("add", "sub") and isinstance(left, Literal) and left.value == 0:
         left = Literal(dtype, -0.0)
     a, b = (_as_float(bindings.plain(operand), dtype) for operand in (left, right))
-    if a.code is b.code and op not in ("add", "mul"):  # a driver would fold x - x and x / x, even for NaN
-        bits = b.code.bits()
-        b = b._replace(code=(bits ^ bindings.literal(0, bits.type)).bitcast(b.code.type))
     if op in _RING:
         return _rounded(op, a, b)
     if op not in ("truediv", "floordiv", "mod"):
@@ -214,7 +211,7 @@ def _as_float(term: Term, dtype: pl.DataType) -> Term:
 def _rounded(op: str, a: Term, b: Term) -> Term:
     """Rounding never reorders, so the bounds are the operation's own results at the corners."""
     function = _RING.get(op, operator.truediv)
-    code = arithmetic.divide(a.code, b.code) if op == "div" else function(a.code, b.code)
+    code = function(a.code, b.code)
     unbounded = Term(code, a.valid & b.valid, a.encoding, -math.inf, math.inf, has_nan=True)
     if not all(map(math.isfinite, (a.low, a.high, b.low, b.high))) or (op == "div" and b.low <= 0 <= b.high):
         return unbounded

@@ -120,7 +120,6 @@ def _within(bindings: Bindings, result: Term, source: Term, least: int, most: in
     if least <= source.low and source.high <= most:
         return result, TRUE
     lowest, highest = limits(source.dtype)
-    # Parameters, since Mesa 22 compares a widened Int32 with a constant wrongly.
     first, last = (bindings.literal(limit, source.code.type) for limit in (max(least, lowest), min(most, highest)))
     return _clamped(result), (source.code >= first) & (source.code <= last)
 

@@ -91,7 +91,7 @@ def _against_literal(bindings: Bindings, term: Term, literal: Literal) -> tuple[
         firsts = (term.low + at_least - offset, term.low + above - offset)
     else:
         # Counting from minus infinity wraps the negative NaNs round to the top, beside the others.
-        of, origin = code.type, floats.rank_of(-math.inf, code.type)
+        of, origin = code.type, floats.rank_of(-math.inf, code.type) if term.has_nan or not term.bits else 0
         code = floats.rank(code) - origin
         if math.isnan(value):
             firsts = (floats.rank_of(math.inf, of) + 1 - origin, 1 << of.bits)

@@ -18,7 +18,7 @@ from gpukit.query.aggregates import AGGREGATES, Accumulator
 from gpukit.query.keys import DenseKeys
 from gpukit.query.lower import Lowering
 from gpukit.query.plan import Query
-from gpukit.query.scan import TableScan
+from gpukit.query.scan import PolarsMayRaiseError, TableScan
 from gpukit.query.terms import Literal, Term, truth
 from gpukit.shader.types import U32
 from gpukit.shader.values import TRUE, Value, constant
@@ -99,7 +99,10 @@ class GroupsPlan:
         if self._is_direct:
             frame = to_frame({name: columns[index] for name, index in query.outputs}, len(totals.bins))
         else:
-            frame = host.compute(query, columns, query.outputs)
+            try:
+                frame = host.compute(query, columns, query.outputs)
+            except pl.exceptions.PolarsError:  # its message would name our columns, not the user's
+                raise PolarsMayRaiseError from None
         return frame if query.slice is None else frame.slice(*query.slice)
 
     def _totals(self, aggregation: Aggregation, queue: Queue, arguments: Mapping[str, Any]) -> Totals:

@@ -28,7 +28,8 @@ class CudaRenderer(Renderer):
         "atomic_add": "atomicAdd(&{cell}, {1})",
         "atomic_max": "atomicMax(&{cell}, {1})",
         "atomic_or": "atomicOr(&{cell}, {1})",
-        "loop": "for (u32 {result} = {0}; {result} < {1}; {result} += {2}) {{",
+        # Kernels unroll what is worth it themselves, and more of it only slows the compiler.
+        "loop": '_Pragma("unroll 1") for (u32 {result} = {0}; {result} < {1}; {result} += {2}) {{',
         "barrier": "__syncthreads();",
     }
     definition = "const {type} {result} = {0};"

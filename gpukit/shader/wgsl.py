@@ -76,14 +76,14 @@ class WgslRenderer(Renderer):
         if value.op == "cast" and {value.type.kind, (source := value.args[0].type).kind} == {"i", "u"}:
             # wgpu would extend by the sign of the target, and C does by that of the source.
             return f"bitcast<{value.type}>({source.kind}{value.type.bits}({args[0]}))"
+        if value.op in ("lt", "le") and value.args[0].type is I64:  # Mesa 22 narrows these wrongly beside a constant
+            return super().expression(value, _hidden(value, args))
         if value.op not in _ROUNDED or (value.type.kind != "f" and value.args[0].type is not F32):
             return super().expression(value, args)
         # A driver may fuse, reorder or fold float operations. It cannot see through a xor with a
         # zero that arrives at launch, so each one rounds on its own, as on the CPU.
-        operands = []
-        for arg, name in zip(value.args, args, strict=True):
-            hidden = _opaque(name, arg.type) if arg.op == "constant" else name
-            operands.append(f"widen({hidden})" if arg.type is F32 else hidden)
+        hidden = zip(value.args, _hidden(value, args), strict=True)
+        operands = [f"widen({name})" if arg.type is F32 else name for arg, name in hidden]
         text = super().expression(value, operands)
         if value.type is F32 and value.op != "cast":
             text = f"f32({_opaque(text, F64)})"
@@ -93,6 +93,14 @@ class WgslRenderer(Renderer):
         if step.memory and step.memory.atomic and step.op in ("load", "store"):
             return self.statements[f"atomic_{step.op}"]
         return super().template(step)
+
+
+def _hidden(value: Value, names: list[str]) -> list[str]:
+    """The operands, with those hidden that invite folding: constants, and the second x of `x - x`."""
+    return [
+        _opaque(name, arg.type) if arg.op == "constant" or arg in value.args[:at] else name
+        for at, (arg, name) in enumerate(zip(value.args, names, strict=True))
+    ]
 
 
 def _opaque(text: str, of: Type) -> str:

@@ -4,7 +4,8 @@ import os
 
 import polars as pl
 import pytest
-from generators import AGGREGATES, KEYS, applied, filters, frames, pools
+from generators import applied, filters, frames, pools
+from groupings import AGGREGATES, KEYS
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 from oracle import assert_same

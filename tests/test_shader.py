@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import gpukit as gk
-from gpukit.kernels.rows import split_words, unpack
+from gpukit.kernels.rows import unpack
+from gpukit.kernels.words import split_words
 from gpukit.run import Recorder
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Memory

@@ -55,6 +55,10 @@ class _Dispatch:
             elif step.op == "barrier":
                 for memory in self.shared:
                     memory.synchronise(threads[:: self.group_size] // self.group_size)
+            elif step.op == "while":
+                going = threads
+                while len(going := going[args[0][going]]):
+                    self.run(step.body, going)
             elif step.result is None:
                 if len(chosen := threads[self._of(threads, args[0])]):
                     self.run(step.body, chosen)
@@ -103,6 +107,14 @@ class _Dispatch:
         memory = self.memories[declared.name]
         cells = memory.locate(index, threads, 0 if declared.length is None else threads // self.group_size)
         memory.access({"load": "read", "store": "write"}.get(step.op, "atomic"), cells, threads)
+        if step.op == "atomic_claim" and step.result is not None:
+            free = np.flatnonzero(memory.cells[cells] == 0)
+            winners = free[np.unique(cells[free], return_index=True)[1]]
+            memory.cells[cells[winners]] = value[winners]
+            old = memory.cells[cells]
+            old[winners] = 0
+            self.registers[step.result] = self._spread(threads, old)
+            return
         if step.result is not None:
             old = memory.cells[cells] if value is None else memory.cells[cells] + _added_earlier(cells, value)
             self.registers[step.result] = self._spread(threads, old)

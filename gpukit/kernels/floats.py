@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpukit.kernels.rows import join_words, split_words
 from gpukit.kernels.states import State
+from gpukit.kernels.words import join_words, split_words
 from gpukit.shader.types import F32, F64, I32, I64, SIGNED, U32, U64, UNSIGNED, Type
 from gpukit.shader.values import Value, bit_pattern, constant
 

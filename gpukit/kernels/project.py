@@ -5,7 +5,8 @@ from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from gpukit.backends.device import Arguments, Buffer, Queue, padded
-from gpukit.kernels.rows import ROW_PADDING, RowReader, Scan, split_words
+from gpukit.kernels.rows import ROW_PADDING, RowReader, Scan
+from gpukit.kernels.words import split_words
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Memory
 from gpukit.shader.types import U32

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpukit.backends.device import Buffer, Capabilities
+from gpukit.kernels.words import join_words
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Kernel
 from gpukit.shader.types import U32, U64
@@ -18,7 +19,8 @@ ROW_PADDING = 32
 # The row's number in its segment, and the number of the segment's first row in the table.
 ROW = node("row", U32)
 FIRST_ROW = parameter("first_row")
-ROW_COUNT = parameter("row_count")
+# The rows of the segment, and of all segments that are scanned.
+ROW_COUNT, SCAN_ROWS = parameter("row_count"), parameter("scan_rows")
 
 # So narrow values can be summed in one word: 16 bits by a thread, 8 bits by a workgroup.
 MAX_ROWS_PER_THREAD = 1 << 13
@@ -55,16 +57,6 @@ class Scan(NamedTuple):
 def plane(name: str, bits: int) -> Value:
     """The row's entry in a plane."""
     return node("plane", U64 if bits == 64 else U32, (), (name, bits))
-
-
-def join_words(low: Value, high: Value) -> Value:
-    return low.cast(U64) | high.cast(U64) << 32
-
-
-def split_words(value: Value) -> tuple[Value, ...]:
-    """The 32-bit words of a number, lowest first."""
-    bits = value.bits()
-    return (bits,) if bits.type is U32 else (bits.cast(U32), (bits >> 32).cast(U32))
 
 
 def unpack(buffer: str, bits: int, tile: Value, size: int = 1) -> list[Value]:

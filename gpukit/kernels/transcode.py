@@ -6,7 +6,8 @@ import numpy as np
 
 from gpukit.backends.device import Arguments, Queue
 from gpukit.kernels.project import OUTPUT_COUNT, SKIP, SMALLEST_TILE, Output, write_tile
-from gpukit.kernels.rows import ROW_PADDING, RowReader, Scan, group_size, split_words
+from gpukit.kernels.rows import ROW_PADDING, RowReader, Scan, group_size
+from gpukit.kernels.words import split_words
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Memory
 from gpukit.shader.types import U32, U64

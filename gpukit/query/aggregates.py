@@ -8,9 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gpukit.kernels import floats
-from gpukit.kernels.rows import split_words
 from gpukit.kernels.states import State, count
 from gpukit.kernels.totals import Totals
+from gpukit.kernels.words import split_words
 from gpukit.query import dictionaries
 from gpukit.query.arithmetic import scale_of
 from gpukit.query.plan import Node, unsupported
@@ -132,7 +132,7 @@ def _extreme(states: Accumulator, node: Node, term: Term, when: Value) -> Finish
 
 def _any_or_all(states: Accumulator, node: Node, term: Term, when: Value) -> Finish:
     """One true decides `any`, and one false `all`. Failing that, a null that is not ignored leaves it open."""
-    is_any, (ignores_nulls,), value = node.op == "any", node.option, states.bindings.plain(term)
+    is_any, ignores_nulls, value = node.op == "any", node.option, states.bindings.plain(term)
     if term.dtype != pl.Boolean:
         raise unsupported(node.op, term.dtype)
     deciding = states.add(count(when & term.valid & (value.code if is_any else ~value.code)))

@@ -6,7 +6,7 @@ from functools import reduce
 import polars as pl
 
 from gpukit.errors import UnsupportedError
-from gpukit.kernels.rows import FIRST_ROW, ROW
+from gpukit.kernels.rows import FIRST_ROW, ROW, SCAN_ROWS
 from gpukit.query import arithmetic, casts, comparisons, dictionaries, host, logic
 from gpukit.query.plan import Query, literal_value, unsupported
 from gpukit.query.terms import Bindings, Literal, Operand, Term, truth
@@ -59,7 +59,7 @@ class Lowering:
             column = self.table.columns[node.option]
             if not isinstance(column, Column):
                 raise UnsupportedError(f"column {node.option!r} is {node.dtype}, and stays on the host")
-            return self.bindings.column(column)
+            return self.bindings.column(node.option, column)
         if node.op == "in_slice":
             return self._in_slice(*node.option)
         operands = [self.operands[arg] for arg in node.args]
@@ -88,10 +88,9 @@ class Lowering:
         return result
 
     def _in_slice(self, offset: int, length: int) -> Term:
-        rows = self.table.rows if self.query.limit is None else min(self.query.limit, self.table.rows)
-        start = offset + rows if offset < 0 else offset
-        first, stop = (self.bindings.literal(min(max(bound, 0), rows), U32) for bound in (start, start + length))
-        row = FIRST_ROW + ROW
+        # A negative offset counts from the end, so the rows are counted from there too.
+        row, start = (FIRST_ROW + ROW, offset) if offset >= 0 else (SCAN_ROWS - 1 - FIRST_ROW - ROW, -offset - length)
+        first, stop = (self.bindings.literal(min(max(end, 0), 2**32 - 1), U32) for end in (start, start + length))
         return truth((row >= first) & (row < stop))
 
 

@@ -27,12 +27,12 @@ class TableScan:
             Segment(
                 span.start,
                 min(span.stop, self.rows) - span.start,
-                {name: planes[number] for name, planes in bindings.planes.items()},
+                {name: getattr(table.columns[of], part)[number] for name, (of, part) in bindings.planes.items()},
             )
             for number, span in enumerate(table.segments)
             if span.start < self.rows or not number
         ]
-        self._arguments: dict[str, Any] = dict(bindings.literals)
+        self._arguments: dict[str, Any] = {**bindings.literals, "scan_rows": self.rows}
         self._tables = bindings.tables
         self._check = None
         if bindings.failures:

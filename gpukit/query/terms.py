@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gpukit.backends.device import Buffer
 from gpukit.errors import UnsupportedError
 from gpukit.kernels import lookup
 from gpukit.kernels.rows import plane, unpack
@@ -43,6 +42,7 @@ class Term(NamedTuple):
     high: Any
     has_nan: bool = False
     bits: int = 0  # the stored width, if the code comes straight from a plane
+    upper: Value | None = None  # bits 64 to 127, as an I64, of values that may not fit a plain code
 
     @property
     def dtype(self) -> pl.DataType:
@@ -100,7 +100,7 @@ class Bindings:
     def __init__(self) -> None:
         self.literals: dict[str, int] = {}
         self.tables: dict[str, NDArray[np.uint32]] = {}
-        self.planes: dict[str, tuple[Buffer, ...]] = {}
+        self.planes: dict[str, tuple[str, str]] = {}  # a column's name, and "codes" or "validity"
         self.failures: list[Value] = []  # conditions under which Polars raises
         self._shared: dict[Hashable, Value] = {}
 
@@ -119,16 +119,16 @@ class Bindings:
         self.tables[name], bits = lookup.pack(entries)
         return lambda index: unpack(name, bits, index)[0].ne(0) if bits == 1 else unpack(name, bits, index)[0]
 
-    def column(self, column: Column) -> Term:
-        code = self._plane(column.codes, column.bits)
+    def column(self, name: str, column: Column) -> Term:
+        code = self._plane(name, "codes", column.bits)
         if column.encoding.offset is None:
             code = code.bitcast(machine_type(column.encoding.dtype))
-        valid = TRUE if column.validity is None else self._plane(column.validity, 1).ne(0)
+        valid = TRUE if column.validity is None else self._plane(name, "validity", 1).ne(0)
         return Term(code, valid, column.encoding, column.low, column.high, column.has_nan, column.bits)
 
-    def _plane(self, buffers: tuple[Buffer, ...], bits: int) -> Value:
+    def _plane(self, column: str, part: str, bits: int) -> Value:
         name = f"plane{len(self.planes)}"
-        self.planes[name] = buffers
+        self.planes[name] = column, part
         return plane(name, bits)
 
     def plain(self, operand: Operand) -> Term:

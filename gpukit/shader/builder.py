@@ -47,6 +47,10 @@ class Builder:
     def fetch_add(self, memory: Memory, index: Value, value: Value) -> Value:
         return self.define("atomic_add", memory.type, index, value, memory=memory)
 
+    def claim(self, memory: Memory, index: Value, value: Value) -> Value:
+        """Store a value if the cell is zero. Gives what the cell held."""
+        return self.define("atomic_claim", memory.type, index, value, memory=memory)
+
     def peek(self, memory: Memory, index: Value) -> Value:
         """Read a cell that other threads may be updating atomically."""
         return self.define("atomic_load", memory.type, index, memory=memory)
@@ -62,6 +66,12 @@ class Builder:
         else:
             with self._nested("when", None, condition):
                 yield
+
+    @contextmanager
+    def repeat(self, going: "Variable") -> Iterator[None]:
+        """Run the block for as long as a Boolean variable is true."""
+        with self._nested("while", None, going.slot):
+            yield
 
     @contextmanager
     def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:

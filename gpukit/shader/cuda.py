@@ -28,6 +28,7 @@ class CudaRenderer(Renderer):
         "atomic_add": "atomicAdd(&{cell}, {1})",
         "atomic_max": "atomicMax(&{cell}, {1})",
         "atomic_or": "atomicOr(&{cell}, {1})",
+        "atomic_claim": "atomicCAS(&{cell}, {type}(0), {1})",
         # Kernels unroll what is worth it themselves, and more of it only slows the compiler.
         "loop": '_Pragma("unroll 1") for (u32 {result} = {0}; {result} < {1}; {result} += {2}) {{',
         "barrier": "__syncthreads();",

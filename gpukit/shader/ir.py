@@ -37,7 +37,9 @@ class Statement:
     | get | a copy | the variable | |
     | load, atomic_load | the cell | index | memory |
     | store, atomic_add, atomic_max, atomic_or | for an add, the old cell or none | index, value | memory |
+    | atomic_claim | the old cell | index, value to store if that is zero | memory |
     | when | | condition | body |
+    | while | | a Boolean variable | body |
     | loop | the counter | start, stop, step | body |
     | barrier | | | |
     """

@@ -25,6 +25,7 @@ class Renderer(ABC):
         "max": "max({0}, {1})",
         "floor": "floor({0})",
         "trunc": "trunc({0})",
+        "sqrt": "sqrt({0})",
         "cast": "{type}({0})",
     }
     statements: ClassVar[dict[str, str]] = {
@@ -33,6 +34,7 @@ class Renderer(ABC):
         "load": "{cell}",
         "store": "{cell} = {1};",
         "when": "if ({0}) {{",
+        "while": "while ({0}) {{",
     }
     definition: ClassVar[str]
     suffixes: ClassVar[dict[Type, str]]
@@ -96,6 +98,6 @@ class Renderer(ABC):
             if not text.endswith((";", "{")):  # an expression, to be named or discarded
                 text = f"{text};" if step.result is None else self.definition.format(text, **fields)
             yield indent + text
-            if step.op in ("when", "loop"):
+            if step.op in ("when", "while", "loop"):
                 yield from self._block(step.body, indent + "  ")
                 yield indent + "}"

@@ -69,6 +69,7 @@ OPERATIONS = {
     "eq": Operation("biu", np.equal),
     "floor": Operation("f", np.floor),
     "trunc": Operation("f", np.trunc),
+    "sqrt": Operation("f", np.sqrt),
     "popcount": Operation("u", lambda a: np.bitwise_count(a).astype(a.dtype)),
     "select": Operation("b", np.where),
 }

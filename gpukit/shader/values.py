@@ -101,6 +101,9 @@ class Value:
     def trunc(self) -> Value:
         return _folded("trunc", self.type, self)
 
+    def sqrt(self) -> Value:
+        return _folded("sqrt", self.type, self)
+
     def popcount(self) -> Value:
         return _folded("popcount", self.type, self)
 

@@ -47,7 +47,7 @@ def _well_typed(step: Statement) -> bool:
         allowed = not step.op.startswith("atomic") or (step.memory.atomic and step.memory.type.kind == "u")
         return allowed and types in ([U32], [U32, step.memory.type])
     if step.result is None:
-        return types == ([BOOL] if step.op == "when" else [])
+        return types == ([BOOL] if step.op in ("when", "while") else [])
     if step.op == "let":
         return _well_typed_value(step.result)
     return all(each is step.result.type for each in types)

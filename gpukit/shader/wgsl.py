@@ -7,7 +7,7 @@ from gpukit.shader.render import Renderer
 from gpukit.shader.types import F32, F64, I32, I64, U32, U32X2, U32X4, U64, Type
 from gpukit.shader.values import Value
 
-_ROUNDED = frozenset({"add", "sub", "mul", "div", "cast", "floor", "trunc"})
+_ROUNDED = frozenset({"add", "sub", "mul", "div", "cast", "floor", "trunc", "sqrt"})
 # WGSL lets Float32 division be 2.5 ulp off, and NVIDIA's driver flushes Float32 subnormals. So each
 # Float32 operation is done in Float64, whose result rounds back to the very bits of the exact one.
 _WIDEN = """\
@@ -34,6 +34,9 @@ class WgslRenderer(Renderer):
         "atomic_add": "atomicAdd(&{cell}, {1})",
         "atomic_max": "atomicMax(&{cell}, {1})",
         "atomic_or": "atomicOr(&{cell}, {1})",
+        # WGSL's exchange may fail for no reason.
+        "atomic_claim": "var {result}: {type}; loop {{ let turn = atomicCompareExchangeWeak(&{cell}, {type}(), {1}); "
+        "{result} = turn.old_value; if (turn.exchanged || {result} != {type}()) {{ break; }} }};",
         "loop": "for (var {result}: u32 = {0}; {result} < {1}; {result} += {2}) {{",
         "barrier": "workgroupBarrier();",
     }

@@ -10,9 +10,8 @@ from polars._plr import _expr_nodes  # type: ignore[attr-defined]
 
 from gpukit.errors import UnsupportedError
 from gpukit.query import host
-from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.plan import Node, unsupported
-from gpukit.query.translate import literals, times
+from gpukit.query.translate import literals, reductions, times
 
 MAX_DEPTH, MAX_NODES = 150, 5000
 
@@ -68,20 +67,21 @@ class Expressions:
 
     def in_slice(self, offset: int, length: int) -> int:
         """The condition that a row is in a slice of the scan."""
-        return self._node("in_slice", _BOOLEAN, (), (offset, length))
+        return self.node("in_slice", _BOOLEAN, (), (offset, length))
 
     def conjuncts(self, expression: int) -> list[int]:
         """The two sides of an `and`; none for any other expression."""
-        view = self._view(expression)
+        view = self.view(expression)
         is_and = type(view).__name__ == "BinaryExpr" and _OPERATORS.get(view.op) == "and"
         return [view.left, view.right] if is_and else []
 
-    def _node(self, *fields: Any) -> int:
+    def node(self, *fields: Any) -> int:
+        """Add a node, given its fields."""
         if len(self.nodes) >= MAX_NODES:
             raise UnsupportedError(f"the query has more than {MAX_NODES:,} operations")
         return self.nodes.setdefault(Node(*fields), len(self.nodes))
 
-    def _view(self, expression: int) -> Any:
+    def view(self, expression: int) -> Any:
         try:
             return self._visitor.view_expression(expression)
         except (NotImplementedError, ValueError, OverflowError, pl.exceptions.PanicException) as error:
@@ -89,13 +89,13 @@ class Expressions:
 
     def _translate(self, expression: int, guards: tuple[int, ...], depth: int = 0) -> Expression:
         """`guards` are the conditions under which Polars evaluates it."""
-        view = self._view(expression)
+        view = self.view(expression)
         kind = type(view).__name__
         if kind == "Column":
             return self.shared.get(view.name) or Expression(self.column(view.name), ())
         if kind == "Literal":
             value = literals.physical(view.value, dtype := view.dtype, self._describe)
-            return Expression(self._node("literal", dtype, (), value), CONSTANT)
+            return Expression(self.node("literal", dtype, (), value), CONSTANT)
         if depth > MAX_DEPTH:
             raise UnsupportedError(f"an expression is nested more than {MAX_DEPTH} deep")
         dtype, depth = self._visitor.get_dtype(expression), depth + 1
@@ -105,22 +105,20 @@ class Expressions:
             if op in _ARITHMETIC and (dtype.is_temporal() or op == "truediv"):
                 types = self._visitor.get_dtype(view.left), self._visitor.get_dtype(view.right)
                 if any(each.is_temporal() for each in types):
-                    index = times.arithmetic(self._node, op, dtype, (left.node, types[0]), (right.node, types[1]))
+                    index = times.arithmetic(self.node, op, dtype, (left.node, types[0]), (right.node, types[1]))
                     return Expression(index, _domain(op, left, right))
             return self._apply(op, dtype, left, right, guards=self.filters)  # `when` does not shield an operator
         if kind == "Len":
-            return Expression(self._node("len", dtype), GROUPS)
-        if kind == "Agg" and view.name in AGGREGATES:
-            op, option = (
-                (view.name, view.options) if view.name != "count" else ("len" if view.options else "count", None)
-            )
-            return self._reduce(op, dtype, self._translate(view.arguments[0], self.filters, depth), option)
+            return Expression(self.node("len", dtype), GROUPS)
+        if kind in ("Agg", "Function") and (found := reductions.parse(view, self.view)):
+            values = (self._translate(each, self.filters, depth) for each in found.operands)
+            return self._reduce(found.op, dtype, *values, option=found.option)
         if kind == "Cast" and view.options in _CAST_MODES:
             return self._apply("cast", dtype, operand(view.expr), option=_CAST_MODES[view.options], guards=guards)
         if kind == "Ternary":
             condition, sides = operand(view.predicate), [guards, guards]
             if isinstance(condition.domain, tuple) and not self._per_group:  # there, Polars evaluates both sides
-                sides = [(*guards, condition.node), (*guards, self._node("is_not_true", _BOOLEAN, (condition.node,)))]
+                sides = [(*guards, condition.node), (*guards, self.node("is_not_true", _BOOLEAN, (condition.node,)))]
             chosen, otherwise = operand(view.truthy, guards=sides[0]), operand(view.falsy, guards=sides[1])
             return self._apply("when", dtype, condition, chosen, otherwise)
         if kind == "Filter":
@@ -136,13 +134,9 @@ class Expressions:
         family, _, op = str(name).rpartition(".")
         op = re.sub(r"(?<=.)(?=[A-Z])", "_", op).lower() if family else op
         op = f"{family}.{op}" if family not in ("", "BooleanFunction") else _RENAMED.get(op, op)
-        if op in AGGREGATES:
-            return self._reduce(op, dtype, operand(view.input[0], guards=self.filters), tuple(options))
         if op == "is_empty":  # Polars also writes `len() > 0` and `is_not_null().any()` with it
-            rows = self._reduce(
-                "count" if options[0] else "len", _COUNT, operand(view.input[0], guards=self.filters), None
-            )
-            return self._apply("eq", dtype, rows, Expression(self._node("literal", _COUNT, (), 0), CONSTANT))
+            rows = self._reduce("count" if options[0] else "len", _COUNT, operand(view.input[0], guards=self.filters))
+            return self._apply("eq", dtype, rows, Expression(self.node("literal", _COUNT, (), 0), CONSTANT))
         if op == "repeat":
             return self._repeated(*map(operand, view.input))
         if op not in _SPELLED_OUT and op not in host.FUNCTIONS and op not in host.SQL:
@@ -155,7 +149,7 @@ class Expressions:
         if op == "fill_null_with_strategy":
             if options[0] not in _FILLS or options[1] is not None or not dtype.is_numeric():
                 raise unsupported(f"fill_null(strategy={options[0]!r})")
-            fill = self._node("literal", dtype, (), literals.physical(_FILLS[options[0]], dtype, self._describe))
+            fill = self.node("literal", dtype, (), literals.physical(_FILLS[options[0]], dtype, self._describe))
             return self._apply("fill_null", dtype, args[0], Expression(fill, CONSTANT))
         if op == "fused":  # it rounds twice, just as the two operations do
             outer, product_first = _FUSED[options[0]]
@@ -177,7 +171,7 @@ class Expressions:
         domain = _domain(op, *args)
         can_fail = option == "strict" or (op in _DIVISIONS and dtype.is_decimal())
         conditions = (*guards, *domain) if can_fail and isinstance(domain, tuple) else ()
-        index = self._node(op, dtype, tuple(arg.node for arg in args), option, conditions)
+        index = self.node(op, dtype, tuple(arg.node for arg in args), option, conditions)
         if can_fail or (self._fallible and any(arg.node in self._fallible for arg in args)):
             self._fallible.add(index)
         return Expression(index, domain)
@@ -187,13 +181,14 @@ class Expressions:
             raise UnsupportedError("this use of `filter` in an expression does not run on the device")
         return Expression(value.node, (*value.domain, condition.node))
 
-    def _reduce(self, op: str, dtype: pl.DataType, value: Expression, option: Any) -> Expression:
-        if value.domain == CONSTANT and op == "sum":  # from SQL's SUM(1), which Polars turns into 1 * len
-            return self._apply("sum_of_one", dtype, value)
-        if isinstance(value.domain, str):
+    def _reduce(self, op: str, dtype: pl.DataType, *values: Expression, option: Any = None) -> Expression:
+        domain = _domain(op, *values)
+        if domain == CONSTANT and op == "sum":  # from SQL's SUM(1), which Polars turns into 1 * len
+            return self._apply("sum_of_one", dtype, *values)
+        if isinstance(domain, str) or any(value.domain == CONSTANT for value in values):
             raise UnsupportedError(f"`{op}` of a constant or of an aggregate does not run on the device")
-        args = () if op == "len" and value.node not in self._fallible else (value.node,)
-        return Expression(self._node(op, dtype, args, option, value.domain), GROUPS)
+        args = tuple(value.node for value in values if op != "len" or value.node in self._fallible)
+        return Expression(self.node(op, dtype, args, option, domain), GROUPS)
 
 
 def _domain(op: str, *args: Expression) -> tuple[int, ...] | str:

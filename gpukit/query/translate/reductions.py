@@ -1,0 +1,95 @@
+"""Recognises Polars' aggregates, some of which its IR writes as functions."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gpukit.errors import UnsupportedError
+from gpukit.query.aggregates import AGGREGATES
+
+type View = Callable[[int], Any]
+
+
+class Found(NamedTuple):
+    op: str
+    operands: list[int]
+    option: Any = None
+
+
+class Ranking(NamedTuple):
+    """The first `length` values of an expression in sorted order; all of them if that is none."""
+
+    operand: int
+    descending: bool
+    nulls_last: bool
+    length: int | None
+
+
+def parse(view: Any, view_of: View) -> Found | None:
+    """The aggregate that an "Agg" or a "Function" stands for, if the device has it."""
+    found = _agg(view, view_of) if type(view).__name__ == "Agg" else _function(view, view_of)
+    return found if found and found.op in AGGREGATES else None
+
+
+def _agg(view: Any, view_of: View) -> Found | None:
+    match view.name:
+        case "count":
+            return Found("len" if view.options else "count", view.arguments)
+        case "median":
+            return Found("quantile", view.arguments, ("median", 0.5))
+        case "implode":
+            ranked = ranking(view_of(view.arguments[0]), view_of)
+            return ranked and Found("top_k", [ranked.operand], ranked[1:])
+        case "n_unique" if function_name(inner := view_of(view.arguments[0])) == "as_struct":
+            return Found("n_unique", inner.input)
+    return Found(view.name, view.arguments, view.options)
+
+
+def _function(view: Any, view_of: View) -> Found | None:
+    match str(view.function_data[0]), *view.function_data[1:]:
+        case "quantile", method:
+            share = _number(view_of(view.input[1]), "quantile")
+            if not 0 <= share <= 1:  # Polars raises, or gives nulls, depending on the data
+                raise UnsupportedError(f"a quantile of {share} does not run on the device")
+            return Found("quantile", view.input[:1], (method, float(share)))
+        case "corr", "pearson":
+            return Found("corr", view.input)
+        case "corr", "covariance", ddof:
+            return Found("cov", view.input, ddof)
+        case ("null_count",):
+            return Found("null_count", view.input)
+        case ("BooleanFunction.HasNulls",):
+            return Found("has_nulls", view.input)
+        case "BooleanFunction.Any" | "BooleanFunction.All" as name, ignores_nulls:
+            return Found(name[-3:].lower(), view.input, ignores_nulls)
+    return None
+
+
+def function_name(view: Any) -> str | None:
+    return str(view.function_data[0]) if type(view).__name__ == "Function" else None
+
+
+def ranking(view: Any, view_of: View) -> Ranking | None:
+    """`top_k`, `bottom_k`, and `sort` with or without `head`."""
+    kind = type(view).__name__
+    if function_name(view) == "top_k":
+        return Ranking(view.input[0], not view.function_data[1], True, _length(view_of(view.input[1]), "top_k"))
+    if kind == "Sort":
+        _, nulls_last, descending = view.options
+        return Ranking(view.expr, descending, nulls_last, None)
+    if kind == "Slice" and (whole := ranking(view_of(view.input), view_of)) and whole.length is None:
+        offset, length = (_length(view_of(each), "slice") for each in (view.offset, view.length))
+        return None if offset else whole._replace(length=length)
+    return None
+
+
+def _number(view: Any, op: str) -> int | float:
+    if type(view).__name__ != "Literal" or type(view.value) not in (int, float):
+        raise UnsupportedError(f"`{op}` runs on the device only with a literal number")
+    return view.value  # type: ignore[no-any-return]
+
+
+def _length(view: Any, op: str) -> int:
+    length = _number(view, op)
+    if not (isinstance(length, int) and 0 <= length < 2**32):
+        raise UnsupportedError(f"`{op}` of {length} rows does not run on the device")
+    return length

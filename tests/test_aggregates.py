@@ -202,6 +202,7 @@ def test_a_dominant_key_carries_out_of_32_bits(backend):
         lambda t: t.head(37).select(v.sum(), pl.len()),
         lambda t: t.tail(37).select(v.sum(), pl.len()),
         lambda t: t.slice(-120, 50).select(v.sum(), pl.len()),
+        lambda t: t.filter("flag").head(9).select(v.sum()),
         lambda t: t.head(60).tail(20).filter("flag").select(v.sum(), pl.len()),
         lambda t: t.slice(3, 50).group_by("k", maintain_order=True).agg(v.sum()).head(3),
         lambda t: t.group_by("k").agg(v.sum()).filter(v > 850).sort("v").tail(2),
@@ -242,10 +243,8 @@ def test_a_float32_sum_does_not_drift(backend):
 @pytest.mark.parametrize(
     "query",
     [
-        lambda t: t.select(v.std(), v.median().alias("median"), col("s").n_unique()),
+        lambda t: t.select(v.skew(), v.product().alias("product"), col("s").n_unique()),
         lambda t: t.group_by("k", maintain_order=True).agg(v, first=v.first()),
-        lambda t: t.group_by(v / 3, v.alias("far") * 2**50, maintain_order=True).len(),
-        lambda t: t.filter("flag").head(9).select(v.sum()),
         lambda t: t.select(v.sum().over("k")),
     ],
 )

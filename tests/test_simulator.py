@@ -70,8 +70,10 @@ def without(body, barrier):
 @pytest.mark.parametrize(
     ("name", "query"),
     [
-        ("reduce_rows", lambda table: table.group_by("k").agg(pl.col("v").sum())),
-        ("reduce_rows", lambda table: table.select(pl.col("v").sum())),
+        ("reduce_in_workgroup", lambda table: table.group_by("k").agg(pl.col("v").sum())),
+        ("reduce_in_workgroup", lambda table: table.select(pl.col("v").sum())),
+        ("reduce_in_place", lambda table: table.group_by(pl.col("v") * 3).agg(pl.col("k").sum())),
+        ("move_rows", lambda table: table.sort("k")),
         ("list_rows", lambda table: table.filter(pl.col("k") == 3)),
     ],
 )

@@ -140,7 +140,7 @@ USES = {
     "named engine": lambda t: lenient(t.filter(x > 7), engine="in-memory"),
 }
 FAILURES = {
-    "strict": lambda t: t.select(x.median()).collect(),
+    "strict": lambda t: t.select(x.skew()).collect(),
     "strict on a named engine": lambda t: t.collect(engine="in-memory"),
     "no downloads": lambda t: forbidden(t.select(x.sum())),
     "no downloads in a fallback": lambda t: forbidden(t.filter(x.hash() > 0)),

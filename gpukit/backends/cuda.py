@@ -10,42 +10,44 @@ from cupy.cuda import driver, runtime
 
 from gpukit.backends.device import FEATURES, Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
 from gpukit.backends.nvrtc import compile_source
+from gpukit.backends.threads import parallel_map
 from gpukit.errors import DeviceMemoryError, KernelError, NoDeviceError
 from gpukit.run import Recorder
 from gpukit.shader.cuda import CudaRenderer
 from gpukit.shader.ir import Kernel
 
 # Results stay in the pinned memory that they were copied to, which the system cannot page out.
-PINNED_BYTES = 512 << 20
-# Free scratch memory past this goes back to the driver.
-SCRATCH_BYTES = 1 << 30
+_RESULT_BYTES, _STAGING_BYTES = 256 << 20, 256 << 20
+# One thread's share of a download that is too large to stay pinned.
+_BLOCK_BYTES = 8 << 20
+# Once idle scratch memory passes this share of the card's, it goes back to the driver.
+_SCRATCH_SHARE = 1 / 16
 _STREAM = cupy.cuda.Stream.null
 
 
 class _PinnedPool:
-    """Page-locked host memory up to a bound, and ordinary memory past it."""
+    """Page-locked host memory, up to a bound."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int) -> None:
         self._blocks: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._pool = cupy.cuda.PinnedMemoryPool(self._grow)
+        self._pool, self._most_bytes = cupy.cuda.PinnedMemoryPool(self._grow), most_bytes
 
     def _grow(self, nbytes: int) -> Any:
-        if nbytes + sum(block.size for block in list(self._blocks)) > PINNED_BYTES:
+        if nbytes + sum(block.size for block in list(self._blocks)) > self._most_bytes:
             raise MemoryError
         block = cupy.cuda.PinnedMemory(nbytes, runtime.hostAllocPortable)
         self._blocks.add(block)
         return cupy.cuda.PinnedMemoryPointer(block, 0)
 
-    def take(self, nbytes: int) -> tuple[Bytes, int]:
-        """An array and its address."""
-        if nbytes <= PINNED_BYTES // 2:
+    def take(self, nbytes: int) -> tuple[Bytes, int] | None:
+        """An array and its address, if there is room."""
+        if nbytes <= self._most_bytes // 4:
             try:
                 pointer = self._pool.malloc(nbytes)
                 return np.frombuffer(pointer, np.uint8, nbytes), pointer.ptr
             except MemoryError:
                 self._pool.free_all_blocks()
-        array = np.empty(nbytes, np.uint8)
-        return array, array.ctypes.data
+        return None
 
 
 class CudaDevice(Device):
@@ -73,7 +75,8 @@ class CudaDevice(Device):
             concurrent_threads=card["multiProcessorCount"] * card["maxThreadsPerMultiProcessor"],
         )
         super().__init__("cuda", card["name"].decode(), capabilities)
-        self.pinned = _PinnedPool()
+        self.results, self._stagings = _PinnedPool(_RESULT_BYTES), _PinnedPool(_STAGING_BYTES)
+        self.scratch_bytes = int(card["totalGlobalMem"] * _SCRATCH_SHARE)
         self.pool = cupy.cuda.MemoryPool()
         self.idle_events: list[tuple[int, int]] = []
 
@@ -81,9 +84,7 @@ class CudaDevice(Device):
         return self.take(lambda size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0), nbytes)
 
     def take(self, allocator: Callable[[int], Any], nbytes: int) -> Buffer:
-        """Allocate, giving idle scratch memory back if there is too much of it or no other room."""
-        if self.pool.free_bytes() > SCRATCH_BYTES:
-            self.pool.free_all_blocks()
+        """Allocate, giving idle scratch memory back if there is no other room."""
         for _ in range(2):
             try:
                 return Buffer(allocator(padded(nbytes)), nbytes)
@@ -108,7 +109,21 @@ class CudaDevice(Device):
         return _CudaQueue(self, recorder)
 
     def _staging(self, nbytes: int) -> Bytes:
-        return self.pinned.take(nbytes)[0]
+        pinned = self._stagings.take(nbytes)
+        return np.empty(nbytes, np.uint8) if pinned is None else pinned[0]
+
+    def read_in_blocks(self, buffer: Buffer, nbytes: int) -> Bytes:
+        """Into ordinary memory, to which the driver itself copies ten times slower than threads do."""
+        data = np.empty(nbytes, np.uint8)
+
+        def read(start: int) -> None:
+            block = data[start : start + _BLOCK_BYTES]
+            staging = self._staging(_BLOCK_BYTES)[: len(block)]
+            runtime.memcpy(staging.ctypes.data, buffer.handle.ptr + start, len(block), runtime.memcpyDeviceToHost)
+            np.copyto(block, staging)
+
+        parallel_map(read, range(0, nbytes, _BLOCK_BYTES))
+        return data
 
     def _write(self, buffer: Buffer, offset: int, data: Bytes) -> None:
         runtime.memcpy(buffer.handle.ptr + offset, data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice)
@@ -120,12 +135,17 @@ class _CudaQueue(Queue):
     def __init__(self, device: CudaDevice, recorder: Recorder) -> None:
         super().__init__(device, recorder)
         self._events: list[tuple[int, int]] = []
+        self._scratch_bytes = 0
 
     def __del__(self) -> None:
-        self.device.idle_events += self._events
+        device = self.device
+        device.idle_events += self._events
+        if self._scratch_bytes > _BLOCK_BYTES and device.pool.free_bytes() > device.scratch_bytes:
+            device.pool.free_all_blocks()
 
     def scratch(self, nbytes: int, *, zeroed: bool) -> Buffer:
         buffer = self.device.take(self.device.pool.malloc, nbytes)
+        self._scratch_bytes += nbytes
         if zeroed:
             runtime.memsetAsync(buffer.handle.ptr, 0, padded(nbytes), 0)
         return buffer
@@ -144,8 +164,11 @@ class _CudaQueue(Queue):
         self._events.append((start, stop))
 
     def _read(self, buffer: Buffer, nbytes: int) -> tuple[Bytes, float]:
-        data, address = self.device.pinned.take(nbytes)
-        runtime.memcpy(address, buffer.handle.ptr, nbytes, runtime.memcpyDeviceToHost)
+        if pinned := self.device.results.take(nbytes):
+            data, address = pinned
+            runtime.memcpy(address, buffer.handle.ptr, nbytes, runtime.memcpyDeviceToHost)
+        else:
+            data = self.device.read_in_blocks(buffer, nbytes)
         events, self._events = self._events, []
         milliseconds = sum(runtime.eventElapsedTime(start, stop) for start, stop in events)
         self.device.idle_events += events

@@ -1,133 +1,142 @@
-"""Runs reductions over a table's segments, and brings back the bins that rows fell in."""
+"""Fills records from a table's rows, in as few passes as kernels and workgroup memory allow."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gpukit.backends.device import Arguments, Buffer, Capabilities, Queue
-from gpukit.kernels.compact import matching_rows
-from gpukit.kernels.project import OUTPUT_COUNT, Output, project, project_rows
-from gpukit.kernels.reduce import Reduction, merge_partials, reduce_rows
-from gpukit.kernels.rows import ROW, Scan, Segment, buffers_read, group_count, group_size
+from gpukit.backends.device import Buffer, Capabilities
+from gpukit.kernels.records import Records
+from gpukit.kernels.reduce import Reduction, merge_partials, reduce_in_place, reduce_in_workgroup
+from gpukit.kernels.rows import Rows, buffers_read, group_count, group_size
 from gpukit.kernels.states import Layout, State
-from gpukit.kernels.totals import Totals
-from gpukit.shader.values import Value, parameter, read
+from gpukit.shader.values import TRUE, Value, constant
 
-# The states that one kernel takes. More would spill registers and be slow to compile.
-_MAX_PASS_BYTES = 256
-# With more bins than this, the device leaves the empty ones out before the download.
-_MAX_UNSIFTED_BINS = 1 << 15
+# Workgroup memory, least first, since more workgroups then fit on a multiprocessor.
+_WORKGROUP_BYTES = (48 << 10, 112 << 10, 1 << 30)
+# On an H200, 1,024 threads read 3% faster than 512, and 5% faster than 256.
+_GROUP_SIZE = 1024
+# Partials together should stay in the device's L2 cache.
+_PARTIALS_BYTES = 16 << 20
+# Twice the rows that a workgroup draws, so that few of their bins collide.
+_COMMON_BINS = 2048
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     """Where bins live while rows are added to them."""
 
-    group_size: int
-    workgroup_bytes: int = 0  # none: rows go straight to the device's memory
-    partials: int = 0  # none: there is only the result, and no merge
-
-
-def passes(job: Reduction, capabilities: Capabilities) -> list[Reduction]:
-    """The job as one pass or, if it has more states or columns than a kernel can take, several."""
-    shared = buffers_read(job._replace(states=()).expressions())
-    batches: list[list[State]] = [[]]
-    buffers, nbytes = set(shared), 0
-    for state in job.states:
-        own, size = buffers_read([state.when, *state.operand]), 8 if state.is_wide else 4 * state.cells()
-        buffers, nbytes = buffers | own, nbytes + size
-        if batches[-1] and (nbytes > _MAX_PASS_BYTES or len(buffers) + 2 > capabilities.max_bindings):
-            batches.append([])
-            buffers, nbytes = shared | own, size
-        batches[-1].append(state)
-    return [job._replace(states=tuple(batch)) for batch in batches]
-
-
-class _Pass:
-    def __init__(self, job: Reduction, bins: int, placement: Placement, capabilities: Capabilities) -> None:
-        self.states, self.layout, self.bins, self.placement = job.states, Layout.of(job.states), bins, placement
-        slots = placement.workgroup_bytes // Layout.of(job.states, in_workgroup=True).nbytes
-        if job.bin is None:
-            slots = min(slots, 32)
-        self.scan: Scan = reduce_rows(job, placement.group_size, slots or None)
-        self.copies = 1 << min(32, max(1, slots // bins)).bit_length() - 1
-        capabilities.check(self.scan.kernel)
-
-    def run(self, queue: Queue, segments: Sequence[Segment], arguments: Arguments) -> dict[str, Buffer]:
-        capabilities = queue.device.capabilities
-        groups = [self.scan.groups(segment.rows, capabilities) for segment in segments]
-        partials = min(self.placement.partials, max(groups))
-        target = self._buffers(queue, "result", max(partials, 1))
-        shared = {**arguments, **target, "bin_count": self.bins, "copies": self.copies, "partials": max(partials, 1)}
-        for segment, count in zip(segments, groups, strict=True):
-            queue.launch(self.scan.kernel, count, segment.arguments(shared))
-            queue.recorder.bytes_read += (segment.rows * self.scan.bits_per_row + 7) // 8
-        if not partials:
-            return target
-        result, size = self._buffers(queue, "result", 1), group_size(capabilities)
-        lanes = max(1, min(partials // 8, capabilities.concurrent_threads // self.bins))
-        shared |= {name.replace("result", "partial"): buffer for name, buffer in target.items()} | result
-        count = group_count(self.bins * lanes, size, capabilities, most_per_thread=max(1, 4096 * lanes // partials))
-        queue.launch(merge_partials(self.states, size), count, shared | {"lanes": lanes})
-        return result
-
-    def _buffers(self, queue: Queue, name: str, copies: int) -> dict[str, Buffer]:
-        sizes = {name: 4 * self.layout.narrow, f"{name}_wide": 8 * self.layout.wide}
-        return {key: queue.scratch(size * self.bins * copies, zeroed=True) for key, size in sizes.items() if size}
+    in_workgroup: bool  # else in the device's memory
+    partials: bool = False  # workgroups add to several copies of the result, which are then merged
 
 
 class Aggregation:
-    """A reduction, ready to run. Its first state must not be zero in any bin that has a row."""
+    """The passes that fill some records. With no `bin`, the whole table is one group."""
 
-    def __init__(self, jobs: Sequence[Reduction], bins: int, placement: Placement, capabilities: Capabilities) -> None:
-        self._passes = [_Pass(job, bins, placement, capabilities) for job in jobs]
-        self._grouped, self._bins = jobs[0].bin is not None, bins
+    def __init__(
+        self, records: Records, keep: Value, bin_: Value | None, bins: int, placement: Placement, device: Capabilities
+    ) -> None:
+        room = device.workgroup_bytes // bins if placement.in_workgroup else None
+        self._bins, self._layouts, self._passes = bins, {}, []
+        self.widths: dict[str, int] = {}
+        for name, record in records.buffers.items():
+            layout = self._layouts[name] = Layout.of(record)
+            self.widths |= {f"{name}_width": layout.narrow, f"{name}_wide_width": layout.wide}
+            jobs = _split(Reduction(keep, bin_, record, record), device.max_bindings, room)
+            self._passes += [_Pass(name, job, bins, placement, device) for job in jobs]
 
-    def run(self, queue: Queue, segments: Sequence[Segment], arguments: Arguments) -> Totals:
-        cells: dict[State, NDArray[Any]] = {}
-        occupied: tuple[Buffer, int] | None = None
+    def __len__(self) -> int:
+        return len(self._passes)
+
+    def run(self, rows: Rows) -> Rows:
+        """The same rows, with the filled records among their arguments."""
+        arguments: dict[str, Any] = {**rows.arguments, **self.widths, "bin_count": self._bins}
+        for name, layout in self._layouts.items():
+            arguments |= _allocate(rows, name, layout, self._bins)
+        rows = Rows(rows.queue, rows.segments, arguments)
         for each in self._passes:
-            result = each.run(queue, segments, arguments)
-            if self._bins > _MAX_UNSIFTED_BINS and not occupied:
-                occupied = _occupied_bins(queue, result["result"], each)
-            records = {name: _download(queue, buffer, self._bins, occupied) for name, buffer in result.items()}
-            for state, place in each.layout.places.items():
-                record = records["result_wide"].view(np.uint64) if state.is_wide else records["result"]
-                cells[state] = record[:, place.start : place.stop]
-        if occupied:
-            return Totals(queue.download(occupied[0], 4 * occupied[1]).view(np.uint32), cells)
-        totals = Totals(np.arange(self._bins, dtype=np.uint32), cells)
-        presence = self._passes[0].states[0]
-        return (
-            totals
-            if not self._grouped or totals.is_everywhere(presence)
-            else totals.take(totals[presence].nonzero()[0])
-        )
+            each.run(rows)
+        return rows
 
 
-_WIDTH = parameter("width")
+def _allocate(rows: Rows, name: str, layout: Layout, bins: int) -> dict[str, Buffer]:
+    sizes = {name: layout.narrow, f"{name}_wide": 2 * layout.wide}
+    return {key: rows.words(size * bins, "the groups' states", zeroed=True) for key, size in sizes.items() if size}
 
 
-def _occupied_bins(queue: Queue, result: Buffer, first: _Pass) -> tuple[Buffer, int]:
-    start = ROW.min(OUTPUT_COUNT - 1) * _WIDTH
-    cells = (read("records", start + cell)[0] for cell in first.layout.places[first.states[0]])
-    output = Output(reduce(Value.__or__, cells).ne(0), 1)
-    scan = project_rows((output,), "tiles", group_size(queue.device.capabilities))
-    return matching_rows(queue, scan, first.bins, {"records": result, "width": first.layout.narrow})
+def _split(job: Reduction, max_bindings: int, room: int | None) -> Iterator[Reduction]:
+    """Jobs whose columns one kernel can bind, and whose states fit a bin's `room` in workgroup memory."""
+    shared = buffers_read(job._replace(states=()).expressions())
+    batch: list[State] = []
+    buffers = set(shared)
+    for state in job.states:
+        own = buffers_read([state.when, *state.operand])
+        is_full = room is not None and Layout.of([*batch, state], in_workgroup=True).nbytes > room
+        if batch and (is_full or len(buffers | own) + 2 > max_bindings):
+            yield job._replace(states=tuple(batch))
+            batch, buffers = [], set(shared)
+        batch.append(state)
+        buffers |= own
+    yield job._replace(states=tuple(batch))
 
 
-def _download(queue: Queue, records: Buffer, bins: int, chosen: tuple[Buffer, int] | None) -> NDArray[np.uint32]:
-    """A row of words for each bin, or for each chosen bin."""
-    width = records.nbytes // 4 // bins
-    if chosen and chosen[1] < bins:
-        word, bins = ROW.min(OUTPUT_COUNT - 1), chosen[1]
-        outputs = (Output(read("records", read("chosen", word / _WIDTH)[0] * _WIDTH + word % _WIDTH)[0], 32),)
-        scan = project_rows(outputs, "tiles", group_size(queue.device.capabilities))
-        (records,) = project(
-            queue, scan, [32], 0, bins * width, {"records": records, "chosen": chosen[0], "width": width}
-        )
-    return queue.download(records, 4 * width * bins).view(np.uint32).reshape(bins, width)
+class _Pass:
+    def __init__(self, name: str, job: Reduction, bins: int, placement: Placement, device: Capabilities) -> None:
+        self._name, self._job, self._bins, self._copies, self._partials = name, job, bins, 1, 0
+        if placement.partials:
+            self._partials = max(
+                2, min(_PARTIALS_BYTES, device.max_binding_bytes) // bins // Layout.of(job.states).nbytes
+            )
+            job = job._replace(record=job.states)
+        size, bin_bytes = group_size(device, _GROUP_SIZE), Layout.of(job.states, in_workgroup=True).nbytes
+        choices = [min(nbytes, device.workgroup_bytes) for nbytes in _WORKGROUP_BYTES]
+        if placement.in_workgroup:
+            slots = next(nbytes for nbytes in choices if nbytes >= bins * bin_bytes) // bin_bytes
+            self._scan = reduce_in_workgroup(job, size, min(slots, 32) if job.bin is None else slots)
+            self._copies = _power_of_two(min(32, slots // bins))
+        else:
+            self._scan = reduce_in_place(job, size, _power_of_two(min(_COMMON_BINS, choices[0] // (bin_bytes + 4))))
+        device.check(self._scan.kernel)
+
+    def run(self, rows: Rows) -> None:
+        given = rows.arguments
+        result = {"result": given.get(self._name), "result_wide": given.get(f"{self._name}_wide")}
+        if not self._partials:
+            rows.given({**result, "copies": self._copies, "partials": 1}).launch(self._scan)
+            return
+        capabilities, job, size = rows.capabilities, self._job, group_size(rows.capabilities)
+        partials = min(self._partials, max(self._scan.groups(each.rows, capabilities) for each in rows.segments))
+        target = _allocate(rows, "result", Layout.of(job.states), self._bins * partials)
+        rows.given({**target, "copies": self._copies, "partials": partials}).launch(self._scan)
+        lanes = max(1, min(partials // 8, capabilities.concurrent_threads // self._bins))
+        arguments = {name.replace("result", "partial"): buffer for name, buffer in target.items()} | result
+        count = group_count(self._bins * lanes, size, capabilities, most_per_thread=max(1, 4096 * lanes // partials))
+        counts = {"bin_count": self._bins, "partials": partials, "lanes": lanes}
+        rows.queue.launch(merge_partials(job.states, job.record, size), count, {**arguments, **counts})
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << most.bit_length() - 1
+
+
+@lru_cache(maxsize=256)
+def searching(condition: Value, device: Capabilities) -> Aggregation:
+    records = Records("found")
+    records.add(State("or", condition, (constant(1),)))
+    return Aggregation(records, TRUE, None, 1, Placement(in_workgroup=True), device)
+
+
+def any_row(rows: Rows, condition: Value) -> bool:
+    found = searching(condition, rows.capabilities).run(rows).arguments["found0"]
+    return bool(rows.queue.download(found, 4, metadata=True).any())
+
+
+@lru_cache(maxsize=256)
+def _tallying(keep: Value, bin_: Value, state: State, bins: int, device: Capabilities) -> Aggregation:
+    records = Records("tally")
+    records.add(state)
+    return Aggregation(records, keep, bin_, bins, Placement(in_workgroup=True), device)
+
+
+def tally(rows: Rows, keep: Value, bin_: Value, state: State, bins: int) -> Buffer:
+    """A state of one cell for each of a few bins."""
+    buffer: Buffer = _tallying(keep, bin_, state, bins, rows.capabilities).run(rows).arguments["tally0"]
+    return buffer

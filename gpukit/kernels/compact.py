@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from gpukit.backends.device import Arguments, Buffer, Queue
-from gpukit.kernels.project import project
-from gpukit.kernels.rows import Scan, group_count, group_size
+from gpukit.backends.device import Buffer
+from gpukit.kernels.project import project_one
+from gpukit.kernels.rows import Rows, group_count, group_size
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Kernel, Memory
 from gpukit.shader.types import U32
@@ -43,7 +43,7 @@ def workgroup_scan(k: Builder, cells: Memory, value: Value) -> tuple[Value, Valu
     return running - value, total
 
 
-def _scan_cells(k: Builder) -> Memory:
+def scan_cells(k: Builder) -> Memory:
     return Memory("sums", U32, atomic=False, length=2 * k.group_size)
 
 
@@ -53,7 +53,7 @@ def count_spans(size: int) -> Kernel:
     (start, stop), found = _span_words(k), k.variable(constant(0))
     with k.loop(start + k.local_id, stop, size) as word:
         found.set(found.get() + read("mask", word)[0].popcount())
-    _, total = workgroup_scan(k, _scan_cells(k), found.get())
+    _, total = workgroup_scan(k, scan_cells(k), found.get())
     with k.when(k.local_id.eq(0)):
         k.store(Memory("counts", U32, atomic=False), k.group_id, total)
     return k.finish()
@@ -62,7 +62,7 @@ def count_spans(size: int) -> Kernel:
 @cache
 def list_rows(size: int) -> Kernel:
     k = Builder("list_rows", size)
-    cells, indices = _scan_cells(k), Memory("indices", U32, atomic=False)
+    cells, indices = scan_cells(k), Memory("indices", U32, atomic=False)
     (start, stop), written = _span_words(k), k.variable(constant(0))
     with k.loop(k.local_id, k.group_id, size) as span:
         written.set(written.get() + read("counts", span)[0])
@@ -81,10 +81,12 @@ def list_rows(size: int) -> Kernel:
     return k.finish()
 
 
-def matching_rows(queue: Queue, predicate: Scan, rows: int, arguments: Arguments) -> tuple[Buffer, int]:
-    """The rows for which `project_rows` writes a set bit, as 32-bit numbers, and how many they are."""
-    (mask,) = project(queue, predicate, [1], 0, rows, arguments)
-    capabilities, words = queue.device.capabilities, (rows + 31) // 32
+def matching_rows(rows: Rows, condition: Value) -> tuple[Buffer, int]:
+    """The rows of one segment that meet a condition, as 32-bit numbers, and how many they are."""
+    queue, capabilities, words = rows.queue, rows.capabilities, (rows.segments[0].rows + 31) // 32
+    if not words:
+        return queue.scratch(0, zeroed=False), 0
+    mask = project_one(condition, 1, rows)
     size = group_size(capabilities)
     groups = group_count(words, size, capabilities, most_per_thread=1 << 10)
     counts = queue.scratch(4 * groups, zeroed=False)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukit.kernels.states import State
-from gpukit.kernels.words import join_words, split_words
-from gpukit.shader.types import F32, F64, I32, I64, SIGNED, U32, U64, UNSIGNED, Type
+from gpukit.kernels.words import Words, join_words, split_words, to_float
+from gpukit.shader.types import F32, F64, I32, I64, SIGNED, U32, U64, Type
 from gpukit.shader.values import Value, bit_pattern, constant
 
 _FRACTION_BITS = {F32: 23, F64: 52}
@@ -53,9 +53,8 @@ def rank_of(number: float, of: Type) -> int:
     return bits ^ ((1 << of.bits) - 1 if bits & _sign_bit(of) else _sign_bit(of))
 
 
-def from_rank(ranks: NDArray[Any], of: Type) -> NDArray[Any]:
-    sign = UNSIGNED[of.bits].numpy.type(_sign_bit(of))
-    return np.where(ranks & sign, ranks ^ sign, ~ranks).view(of.numpy)
+def from_rank(ranks: Value, of: Type) -> Value:
+    return (ranks ^ (((~ranks).bitcast(SIGNED[of.bits]) >> of.bits - 1).bits() | _sign_bit(of))).bitcast(of)
 
 
 def total_order(x: Value) -> Value:
@@ -84,6 +83,45 @@ def _exponent_field(x: Value) -> Value:
     return (_top_word(x) & 0x7FFFFFFF) >> _FRACTION_BITS[x.type] % 32
 
 
+def is_finite_exponent(biased: Value, of: Type) -> Value:
+    return biased <= 2 * _BIAS[of]
+
+
+def or_nan(condition: Value, x: Value) -> Value:
+    """x where the condition holds, and NaN elsewhere. No shader language has a literal for it."""
+    return condition.select(x.bits(), bit_pattern(np.nan, x.type)).bitcast(x.type)
+
+
+def times_power_of_two(x: Value, power: Value) -> Value:
+    """A Float64 times 2**power, for an I32 within 3,000 of zero. One factor could not span that."""
+    third = power / 3
+    for part in (third, third, power - third * 2):
+        x *= join_words(constant(0), (part + _BIAS[F64]).bits() << 20).bitcast(F64)
+    return x
+
+
+def _aligned(x: Value) -> Value:
+    """The significand with its sign, as an I64 whose bit 62 is worth x's exponent."""
+    fraction_bits = _FRACTION_BITS[x.type]
+    # Taking all but one from the exponent field leaves the implicit bit in its place.
+    *low, top_word = split_words(x)
+    top_word = (top_word & 0x7FFFFFFF) - (exponent(x) - 1) * (1 << fraction_bits % 32)
+    significand = join_words(low[0], top_word) if low else top_word.cast(U64)
+    # One product applies the sign and aligns the bits, on a GPU's multiplier, which is otherwise idle.
+    align = 1 << 62 - fraction_bits
+    return significand.bitcast(I64) * is_negative(x).select(constant(-align, I64), align)
+
+
+def quantised(x: Value, top: Value) -> Value:
+    """x as an I64 whose bit 62 is worth the exponent `top`. Above that, x is dropped."""
+    return _aligned(x) >> (top - exponent(x)).min(63)
+
+
+def unit_of(top: Value, of: Type, bits: int = 64) -> Value:
+    """The power of two that the lowest of so many bits is worth, as an I32."""
+    return top.bitcast(I32) - (_BIAS[of] + bits - 2)
+
+
 _POSITIVE_INFINITY, _NEGATIVE_INFINITY, _TOO_LARGE, _TRUNCATED = 1, 2, 4, 8
 
 
@@ -101,46 +139,29 @@ class FixedPoint:
 
     @staticmethod
     def of(x: Value, when: Value, top: Value) -> "FixedPoint":
-        fraction_bits, field = _FRACTION_BITS[x.type], _exponent_field(x)
-        # Taking all but one from the exponent field leaves the implicit bit in its place.
-        *low, top_word = split_words(x)
-        top_word = (top_word & 0x7FFFFFFF) - (field.max(1) - 1) * (1 << fraction_bits % 32)
-        significand = join_words(low[0], top_word) if low else top_word.cast(U64)
-        # One product applies the sign and aligns the bits, on a GPU's multiplier, which is otherwise idle.
-        align = 1 << 62 - fraction_bits
-        signed = significand.bitcast(I64) * is_negative(x).select(constant(-align, I64), align)
-        drop = top - field.max(1)  # it wraps, to drop everything, if x is above the window
-        high = signed >> drop.min(63)
-        words: tuple[Value, ...] = (high.cast(U32), (high >> 32).cast(I32))
+        high, drop = quantised(x, top), top - exponent(x)  # it wraps, to drop everything, if x is above the window
+        addend: tuple[Value, ...] = (high.cast(U32), (high >> 32).cast(I32))
         if x.type is F64:
-            below = (drop < 32).select(signed << constant(32) - drop, signed >> (drop - 32).min(63))
-            words = (below.cast(U32), *words)
-        misfit = (drop > 32 * len(words) - 2 - fraction_bits) & magnitude(x).ne(0)
+            below = (drop < 32).select(_aligned(x) << constant(32) - drop, _aligned(x) >> (drop - 32).min(63))
+            addend = (below.cast(U32), *addend)
+        misfit = (drop > 32 * len(addend) - 2 - _FRACTION_BITS[x.type]) & magnitude(x).ne(0)
         infinity = is_negative(x).select(constant(_NEGATIVE_INFINITY), _POSITIVE_INFINITY)
         special = is_nan(x).select(constant(_POSITIVE_INFINITY | _NEGATIVE_INFINITY), infinity)
-        flag = is_finite(x).select((field > top).select(constant(_TOO_LARGE), _TRUNCATED), special)
-        return FixedPoint(State("add", when, words), State("or", when & misfit, (flag,)), x.type)
+        flag = is_finite(x).select((_exponent_field(x) > top).select(constant(_TOO_LARGE), _TRUNCATED), special)
+        return FixedPoint(State("add", when, addend), State("or", when & misfit, (flag,)), x.type)
 
-    def finish(
-        self, words: NDArray[np.uint32], flags: NDArray[np.uint32], top: Any, rows: int
-    ) -> tuple[NDArray[np.float64], bool]:
-        """The sums, and whether all are as accurate as their type can show."""
-        negative = words[:, -1] >= 1 << 31
-        if signed := np.count_nonzero(negative):
-            words = np.where(negative[:, None], ~words, words)
-        # Each half holds at most 64 bits, so a sum that a Float64 can hold comes out exact.
-        low = words[:, :2].view(np.uint64)[:, 0]
-        high = words[:, 2] if self.type is F32 else words[:, 2:].view(np.uint64)[:, 0]
-        if signed:
-            low = low + negative
-            high = high + (negative & (low == 0))
-        size = high * 2.0**64 + low
-        unit = top - (_BIAS[self.type] + 32 * len(self.total.operand) - 2)
-        sums = np.ldexp(np.where(negative, -size, size) if signed else size, unit)
-        if not np.count_nonzero(flags):
-            return sums, True
+    def finish(self, total: Words, flags: Value, top: Value) -> Value:
+        """The sum, as a Float64."""
+        finite = times_power_of_two(to_float(total), unit_of(top, self.type, 32 * len(self.total.operand)))
         infinities = flags & _POSITIVE_INFINITY + _NEGATIVE_INFINITY
-        # Truncation loses under a unit a row, which must stay below half of the sum's last place.
-        blurred = (flags & _TRUNCATED != 0) & (size < rows * 2.0 ** (_FRACTION_BITS[self.type] + 3))
-        accurate = not ((infinities == 0) & (blurred | (flags & _TOO_LARGE != 0))).any()
-        return np.where(infinities, np.array([0, np.inf, -np.inf, np.nan])[infinities], sums), accurate
+        infinite = infinities.eq(_POSITIVE_INFINITY).select(
+            constant(bit_pattern(np.inf, F64), U64), bit_pattern(-np.inf, F64)
+        )
+        either = infinities.eq(0).select(finite.bits(), infinite).bitcast(F64)
+        return or_nan(infinities < _POSITIVE_INFINITY + _NEGATIVE_INFINITY, either)
+
+    def is_inaccurate(self, total: Words, flags: Value, rows: Value) -> Value:
+        """Truncation loses under a unit a row, which must stay below half of the sum's last place."""
+        least = rows.cast(F64) * constant(2.0 ** (_FRACTION_BITS[self.type] + 3), F64)
+        blurred = flags.eq(_TRUNCATED) & (magnitude(to_float(total)) < least.bits())
+        return blurred | (flags & _TRUNCATED - 1).eq(_TOO_LARGE)

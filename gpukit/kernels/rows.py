@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpukit.backends.device import Buffer, Capabilities
+from gpukit.backends.device import Arguments, Buffer, Capabilities, Queue
+from gpukit.errors import UnsupportedError
 from gpukit.kernels.words import join_words
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Kernel
@@ -21,6 +22,8 @@ ROW = node("row", U32)
 FIRST_ROW = parameter("first_row")
 # The rows of the segment, and of all segments that are scanned.
 ROW_COUNT, SCAN_ROWS = parameter("row_count"), parameter("scan_rows")
+# The row's number as an index that stays in bounds where a tile passes the last row.
+INDEX = ROW.min(ROW_COUNT - 1)
 
 # So narrow values can be summed in one word: 16 bits by a thread, 8 bits by a workgroup.
 MAX_ROWS_PER_THREAD = 1 << 13
@@ -48,10 +51,54 @@ class Scan(NamedTuple):
     kernel: Kernel
     tile_size: int
     bits_per_row: int
+    rows_per_thread: int = MAX_ROWS_PER_THREAD
 
     def groups(self, rows: int, capabilities: Capabilities) -> int:
         tiles = -(-rows // self.tile_size)
-        return group_count(tiles, self.kernel.group_size, capabilities, MAX_ROWS_PER_THREAD // self.tile_size)
+        return group_count(tiles, self.kernel.group_size, capabilities, self.rows_per_thread // self.tile_size)
+
+    def launch(self, queue: Queue, rows: int, arguments: Arguments) -> None:
+        if rows:
+            queue.launch(self.kernel, self.groups(rows, queue.device.capabilities), arguments)
+            queue.recorder.bytes_read += (rows * self.bits_per_row + 7) // 8
+
+
+class Rows(NamedTuple):
+    """Rows that a query is working on, and the arguments that its expressions need."""
+
+    queue: Queue
+    segments: Sequence[Segment]
+    arguments: Arguments
+
+    @property
+    def length(self) -> int:
+        return self.segments[-1].first_row + self.segments[-1].rows
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.queue.device.capabilities
+
+    def given(self, more: Arguments) -> "Rows":
+        return Rows(self.queue, self.segments, {**self.arguments, **more})
+
+    def numbered(self, length: int) -> "Rows":
+        """So many rows with no planes, whose expressions read buffers at `INDEX`."""
+        return Rows(self.queue, [Segment(0, length, {})], self.arguments)
+
+    def launch(self, scan: Scan) -> None:
+        for segment in self.segments:
+            scan.launch(self.queue, segment.rows, segment.arguments(self.arguments))
+
+    def words(self, count: int, purpose: str, *, zeroed: bool = False) -> Buffer:
+        """Scratch memory that has to fit one binding."""
+        if count > most_words(self.capabilities):
+            raise UnsupportedError(f"{purpose} would take {4 * count:,} bytes, more than the device binds at once")
+        return self.queue.scratch(4 * count, zeroed=zeroed)
+
+
+def most_words(capabilities: Capabilities) -> int:
+    """In one buffer. Indices have 32 bits, and a loop's may pass the end by one stride."""
+    return min(capabilities.max_binding_bytes // 4, 2**32 - 2**28)
 
 
 def plane(name: str, bits: int) -> Value:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
+from gpukit.kernels.words import extended
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Memory
 from gpukit.shader.types import I32, I64, U32, U64
@@ -33,6 +34,9 @@ class State(NamedTuple):
         """The cells that hold it. A workgroup sees at most 2**24 rows, and a table 2**32."""
         fits_one = self.op != "add" or self.bits <= (8 if in_workgroup else 1)
         return 1 if fits_one else len(self.operand) + 1
+
+
+type Update = Callable[[State, Sequence[Value]], None]
 
 
 def count(when: Value) -> State:
@@ -91,6 +95,9 @@ class Bins:
         memory, cells = self._cells(state, at)
         return [self.k.load(memory, cell) for cell in cells]
 
+    def updater(self, at: Value) -> Update:
+        return lambda state, operand: self.update(state, at, operand)
+
     def update(self, state: State, at: Value, operand: Sequence[Value]) -> None:
         k = self.k
         memory, cells = self._cells(state, at)
@@ -105,7 +112,7 @@ class Bins:
     def _add(self, memory: Memory, cells: Sequence[Value], operand: Sequence[Value]) -> None:
         """Long addition. The thread whose add wraps a word passes on the carry; zeros are skipped."""
         k, carry = self.k, constant(0)
-        for cell, word in zip(cells, _extended(operand, len(cells)), strict=True):
+        for cell, word in zip(cells, extended(operand, len(cells), signed=operand[-1].type is I32), strict=True):
             addend = word + carry
             needed = TRUE if cell is cells[0] and len(operand) == 1 else addend.ne(0)
             if cell is cells[-1]:
@@ -116,11 +123,6 @@ class Bins:
                 with k.when(needed):
                     old.set(k.fetch_add(memory, cell, addend))
                 carry = ((addend < carry) | (old.get() + addend < addend)).cast(U32)
-
-
-def _extended(words: Sequence[Value], length: int) -> list[Value]:
-    fill = (words[-1] >> 31).bits() if words[-1].type is I32 else constant(0)
-    return [*(word.bits() for word in words), *[fill] * length][:length]
 
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {"add": Value.__add__, "max": Value.max, "or": Value.__or__}

@@ -4,9 +4,10 @@ Words that are the constant zero cost nothing, so a narrow number may be extende
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
-from gpukit.shader.types import F64, I32, U32, U64
-from gpukit.shader.values import Value, constant
+from gpukit.shader.types import F64, I32, I64, U32, U64
+from gpukit.shader.values import FALSE, Value, constant
 
 type Words = Sequence[Value]
 
@@ -63,11 +64,21 @@ def multiply(a: Words, b: Words, length: int) -> list[Value]:
     return product
 
 
-def to_float(words: Words, *, signed: bool = False) -> Value:
-    """As a Float64: exact if one can hold it, and else within two units in the last place."""
-    if signed:
-        negative = is_negative(words)
-        size = to_float(negated_if(negative, words))
-        return negative.select(-size, size)
-    low = (words[0] if len(words) == 1 else join_words(words[0], words[1])).cast(F64)
-    return to_float(words[2:]) * constant(2.0**64, F64) + low if len(words) > 2 else low
+def scaled(fraction: Value, limit: Value) -> Value:
+    """A word, read as a fraction of 2**32, times a limit: a number below that limit."""
+    return (fraction.cast(U64) * limit.cast(U64) >> 32).cast(U32)
+
+
+def to_float(words: Words) -> Value:
+    """A signed number as a Float64: exact if one can hold it, and else off by a rounding per 64 bits."""
+    if len(words) == 1:
+        return words[0].bitcast(I32).cast(F64)
+    words = extended(words, len(words) + len(words) % 2, signed=True)
+    # Each 64 bits are read as signed, and the next make up for it. So no two parts cancel.
+    parts, borrows = [], FALSE
+    for at in range(0, len(words), 2):
+        limb = join_words(words[at], words[at + 1]).bitcast(I64)
+        balanced = limb + borrows.cast(I64)
+        borrows = (limb | balanced) < 0 if at else limb < 0
+        parts.append(balanced.cast(F64))
+    return reduce(lambda higher, part: higher * constant(2.0**64, F64) + part, reversed(parts))

@@ -11,10 +11,10 @@ import polars as pl
 
 from gpukit.backends.discovery import CPU_NAME
 from gpukit.config import settings
-from gpukit.errors import UnsupportedError
+from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import translate
-from gpukit.query.scan import PolarsMayRaiseError
-from gpukit.query.source import Plan, Source
+from gpukit.query.scan import Plan, PolarsMayRaiseError
+from gpukit.query.source import Source
 from gpukit.query.strategy import StrategyError
 from gpukit.run import Recorder
 
@@ -68,6 +68,8 @@ def _largest_part(chain: translate.Chain) -> Assignment:
         except StrategyError:
             raise
         except UnsupportedError as error:
+            if stage.is_finishing:
+                continue
             if stage.query.keys is not None and (forced := settings().strategy) != "auto":
                 raise StrategyError(forced, str(error)) from None
             fallbacks.append(str(error))
@@ -159,6 +161,10 @@ class Execution:
             except PolarsMayRaiseError:
                 self._doubted = True
                 self._recorder.fallbacks.append(_FAILED_CAST)
+            except (UnsupportedError, DeviceMemoryError) as error:  # only the data could tell the size of the work
+                if settings().strict or settings().strategy != "auto":
+                    raise
+                self._recorder.fallbacks.append(str(error))
         self._await(assignment.source)
         return None
 

@@ -30,8 +30,26 @@ class Query(NamedTuple):
     filters: tuple[int, ...]
     outputs: tuple[tuple[str, int], ...]
     keys: tuple[int, ...] | None = None  # none: the query returns rows; empty: one group
-    ordered: bool = False  # groups come in the order of their first rows
+    ordered: str | None = None  # groups come in the order of their "first" or "last" rows
+    singles: bool = False  # only the groups of one row are kept
+    order: tuple[tuple[int, bool, bool], ...] = ()  # rows are sorted by each node, if descending, if nulls last
     slice: tuple[int, int] | None = None  # offset and length, within the result
+    source: "Query | None" = None  # it scans this query's result instead of the table
+
+    @property
+    def aggregates(self) -> bool:
+        return self.keys is not None or (self.source is not None and self.source.aggregates)
+
+    def scanned(self, rows: int) -> int:
+        return rows if self.limit is None else min(self.limit, rows)
+
+    def sliced(self, rows: int) -> int:
+        """At most how many of so many rows the slice keeps."""
+        return rows if self.slice is None else min(self.slice[1], rows)
+
+    def roots(self) -> list[int]:
+        sorted_by = (index for index, _, _ in self.order)
+        return [*self.filters, *(index for _, index in self.outputs), *(self.keys or ()), *sorted_by]
 
     def needed(self, roots: Iterable[int], stop: Iterable[int] = (), *, conditions: bool = False) -> list[int]:
         """The roots and the nodes under them, ascending. It does not descend below `stop`."""

@@ -9,15 +9,12 @@ from polars.io.plugins import register_io_source
 
 from gpukit.config import settings
 from gpukit.errors import UnsupportedError
-from gpukit.query import translate
-from gpukit.query.groups import GroupsPlan
+from gpukit.query import chained, strategy, translate
 from gpukit.query.plan import Node, Query
 from gpukit.query.rows import RowsPlan
-from gpukit.query.scan import PolarsMayRaiseError
+from gpukit.query.scan import Plan, PolarsMayRaiseError
 from gpukit.run import Recorder
 from gpukit.table.table import Table
-
-type Plan = GroupsPlan | RowsPlan
 
 _PLANS_KEPT = 64
 BYPASSED = (
@@ -45,17 +42,24 @@ class Source:
         key = query, settings().strategy
         plan = self._plans.get(key)
         if plan is None:
-            plan = RowsPlan(query, self.table) if query.keys is None else GroupsPlan(query, self.table, key[1])
+            plan = chained.prepare(query, self.table, key[1])
             with self._lock:
                 self._plans[key] = plan
                 if len(self._plans) > _PLANS_KEPT:
                     self._plans.popitem(last=False)
         return plan
 
+    def may_be_large(self, query: Query) -> bool:
+        """Whether its result may be worth keeping on the device for the steps that follow."""
+        try:
+            return self.table.rows > strategy.FEW_GROUPS and self.prepare(query).most_rows > strategy.FEW_GROUPS
+        except UnsupportedError:
+            return False
+
     def run(self, plan: Plan, recorder: Recorder) -> pl.DataFrame:
         device = self.table.device
-        frame = plan.run(device.queue(recorder))
-        recorder.scanned(device.backend, device.name, plan.strategy, plan.reason, plan.scan.rows)
+        frame = plan.run(device.queue(recorder), self.table)
+        recorder.scanned(device.backend, device.name, plan.strategy, plan.reason, plan.rows)
         return frame
 
     def __call__(

@@ -1,25 +1,22 @@
-"""Chooses how to aggregate, from the number of bins and the size of their states."""
+"""Chooses how to aggregate: how keys get their bins, and where the bins live."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpukit.backends.device import Capabilities
 from gpukit.errors import UnsupportedError
 from gpukit.kernels.aggregation import Placement
-from gpukit.kernels.reduce import Reduction
-from gpukit.kernels.rows import group_size
+from gpukit.kernels.records import Records
 from gpukit.kernels.states import Layout
 
-# Workgroup memory, least first, since more workgroups then fit on a multiprocessor.
-_WORKGROUP_BYTES = (48 << 10, 112 << 10, 1 << 30)
-# On an H200, 1,024 threads read 3% faster than 512, and 5% faster than 256.
-_GROUP_SIZE = 1024
-# Partials together should stay in the device's L2 cache.
-_PARTIALS_BYTES = 16 << 20
+# So few groups cost less to download, and to leave to the host, than a further kernel does.
+FEW_GROUPS = 1 << 15
+# Up to here, a bin for every combination of keys costs less than finding out which occur.
+_CHEAP_BINS = 1 << 22
+# The bins that may stay empty, for each row and for each group.
+_BINS_PER_ROW, _BINS_PER_GROUP, _MAX_BINS = 4, 8, 1 << 31
 # On an H200, partials stop paying at about 100,000 bins.
-_FEW_BINS_BYTES = 1 << 20
-# Bins are allocated for every possible key, so their number must stay in proportion to the table.
-_BINS_PER_ROW, _BINS_FOR_ANY_TABLE, _MAX_RESULT_BYTES = 4, 1 << 22, 1 << 32
+_PARTIALS_BYTES = 1 << 20
+FORCED = "forced by Config(strategy=...)"
 
 
 class StrategyError(UnsupportedError):
@@ -29,55 +26,67 @@ class StrategyError(UnsupportedError):
         super().__init__(f"strategy {name!r} cannot apply: {why}")
 
 
-@dataclass(frozen=True)
-class Strategy:
+class Numbering(NamedTuple):
+    name: str  # "dense", "hash" or "sort"
+    reason: str = ""
+    groups: int | None = 0  # about how many there are; none if a pass has yet to estimate that
+
+
+def number(forced: str, combinations: int, rows: int, estimate: int | None = None) -> Numbering:
+    """How the keys of a grouped query get their bins."""
+    span = f"the keys span {combinations:,} combinations" if combinations < 2**64 else "the keys can be anything"
+    if forced == "sort":
+        return Numbering(forced, FORCED)
+    if forced not in ("auto", "hash"):
+        if combinations > min(max(_CHEAP_BINS, _BINS_PER_ROW * rows), _MAX_BINS):
+            raise StrategyError(forced, f"{span}, too many to give each a bin")
+        return Numbering("dense")
+    most_bins, most_groups = min(_BINS_PER_ROW * rows, _MAX_BINS), min(combinations, rows)
+    if forced == "auto" and combinations <= max(FEW_GROUPS, min(_CHEAP_BINS, most_bins)):
+        return Numbering("dense")
+    if 2 * most_groups <= FEW_GROUPS:
+        return Numbering("hash", FORCED if forced == "hash" else f"{span}, and there are {rows:,} rows", most_groups)
+    if forced == "hash":
+        return Numbering(forced, FORCED, estimate)
+    if estimate is None:
+        return Numbering("hash", f"{span}; an estimate of how many occur may yet favour another strategy", None)
+    if combinations <= min(_BINS_PER_GROUP * estimate, most_bins):
+        return Numbering("dense")
+    if 2 * estimate > rows:
+        return Numbering("sort", f"{span}, and with about {estimate:,} groups most rows have a key of their own")
+    return Numbering("hash", f"{span}, of which about {estimate:,} occur", estimate)
+
+
+class Strategy(NamedTuple):
     name: str
     reason: str
     placement: Placement
 
 
-def choose(forced: str, passes: Sequence[Reduction], bins: int, rows: int, capabilities: Capabilities) -> Strategy:
-    if forced in ("hash", "sort"):
-        raise StrategyError(forced, "it is not implemented; use single_pass, multi_pass or histogram")
-    result_bytes = bins * max(Layout.of(job.states).nbytes for job in passes)
-    local_bytes = bins * max(Layout.of(job.states, in_workgroup=True).nbytes for job in passes)
-    if bins > max(_BINS_FOR_ANY_TABLE, _BINS_PER_ROW * rows) or result_bytes > min(
-        _MAX_RESULT_BYTES, capabilities.max_binding_bytes
-    ):
-        raise UnsupportedError(f"the keys span {bins:,} combinations, too many to give each a bin")
-    workgroups = [
-        Placement(group_size(capabilities, _GROUP_SIZE), min(nbytes, capabilities.workgroup_bytes))
-        for nbytes in _WORKGROUP_BYTES
-    ]
-    local = next((each for each in workgroups if local_bytes <= each.workgroup_bytes), None)
-    grouped = passes[0].bin is not None
-    sizes = f"{bins:,} bins take {local_bytes:,} bytes, and a workgroup has {capabilities.workgroup_bytes:,}"
-
-    if forced != "auto":
-        name, reason = forced, "forced by Config(strategy=...)"
-    elif not grouped:
-        name, reason = "single_pass", "one group: each workgroup sums in registers and adds to the result once"
-    elif local:
+def place(forced: str, records: Records, bins: int | None, capabilities: Capabilities) -> Strategy:
+    """Where the bins live. There are none if the whole table is one group."""
+    if bins is None:
+        if forced in ("hash", "sort"):
+            raise StrategyError(forced, "it finds the groups of keys, and the query has no keys")
+        reason = "one group: each workgroup sums in registers and adds to the result once"
+        name, reason = ("single_pass", reason) if forced == "auto" else (forced, FORCED)
+        return Strategy(name, reason, Placement(in_workgroup=True, partials=forced == "multi_pass"))
+    layouts = [Layout.of(states) for states in records.buffers.values()]
+    # A pass may take as little as one state.
+    least = max((Layout.of([state], in_workgroup=True).nbytes for each in layouts for state in each.places), default=0)
+    fits = bins * least <= capabilities.workgroup_bytes
+    sizes = f"{bins:,} bins take {bins * least:,} bytes a state, and a workgroup has {capabilities.workgroup_bytes:,}"
+    if forced in ("single_pass", "multi_pass", "histogram"):
+        if forced == "histogram" and not fits:
+            raise StrategyError(forced, sizes)
+        name, reason = forced, FORCED
+    elif fits:
         name, reason = "histogram", f"the bins fit in workgroup memory: {sizes}"
-    elif result_bytes <= _FEW_BINS_BYTES:
+    elif bins * max(each.nbytes for each in layouts) <= _PARTIALS_BYTES:
         name, reason = (
             "multi_pass",
-            f"too many bins for workgroup memory, and few enough that atomics would collide: {sizes}",
+            f"too many bins for workgroup memory, and so few that atomics would collide: {sizes}",
         )
     else:
         name, reason = "single_pass", f"so many bins that atomics into the result seldom collide: {sizes}"
-    if len(passes) > 1:
-        reason += f"; {len(passes)} passes, since one kernel cannot take all the aggregates"
-
-    if name == "histogram":
-        if not local:
-            raise StrategyError(name, sizes)
-        return Strategy(name, reason, local)
-    partials = (
-        max(2, min(_PARTIALS_BYTES, capabilities.max_binding_bytes) // result_bytes) if name == "multi_pass" else 0
-    )
-    if partials * result_bytes > min(_MAX_RESULT_BYTES, capabilities.max_binding_bytes):
-        raise StrategyError(name, f"partials of {result_bytes:,} bytes each do not fit in one buffer")
-    return Strategy(
-        name, reason, Placement(workgroups[0].group_size, 0 if grouped else workgroups[0].workgroup_bytes, partials)
-    )
+    return Strategy(name, reason, Placement(in_workgroup=name == "histogram", partials=name == "multi_pass"))

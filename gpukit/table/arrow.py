@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from polars._plr import PyDataFrame, PySeries
 from polars._utils.wrap import wrap_df, wrap_s
 
+from gpukit.backends.device import padded
+from gpukit.backends.threads import parallel_map
+
 type Bitmap = NDArray[np.uint8]
 
 # How values are held in arithmetic. 128-bit types reach the device only if their values fit 64.
@@ -31,6 +34,7 @@ TEXT = (pl.String, pl.Categorical, pl.Enum)
 WIDE = (pl.Decimal, pl.Int128, pl.UInt128)
 _TEMPORAL = (pl.Date, pl.Datetime, pl.Duration, pl.Time)
 _UINT32 = pl.UInt32()
+_GATHER_ROWS = 1 << 17
 # Polars' public constructors take ten times as long, a third of a small query's time in all.
 _CONSTRUCTORS: dict[type[pl.DataType], Callable[[NDArray[Any]], PySeries]] = {
     kind: partial(
@@ -78,14 +82,15 @@ def bitmap(flags: NDArray[Any]) -> Bitmap:
     return np.packbits(flags, bitorder="little")
 
 
-def to_series(dtype: pl.DataType, values: NDArray[Any], validity: Bitmap | None = None) -> pl.Series:
-    """A series over physical values. Those of a 128-bit type may be Python integers."""
+def to_series(
+    dtype: pl.DataType, values: NDArray[Any], validity: Bitmap | None = None, upper: NDArray[Any] | None = None
+) -> pl.Series:
+    """A series over physical values. Those of a 128-bit type may come with their `upper` halves."""
     kind = type(dtype)
     if kind is pl.Boolean:
         return booleans(bitmap(values), len(values), validity)
     if kind in WIDE:
-        low = (values & 2**64 - 1 if values.dtype == object else values).astype(np.uint64)
-        pairs = np.stack([low, (values >> 63 >> 1).astype(np.int64).view(np.uint64)], axis=1)
+        pairs = np.stack([values, values >> 63 if upper is None else upper], axis=1)
         digits = (dtype.precision, dtype.scale) if isinstance(dtype, pl.Decimal) else (38, 0)
         return _from_buffers(pa.decimal128(*digits), len(values), pairs, validity).cast(dtype)
     values = np.ascontiguousarray(values, PHYSICAL[kind])
@@ -104,7 +109,27 @@ def to_frame(columns: Mapping[str, pl.Series], height: int) -> pl.DataFrame:
 
 
 def gather(series: pl.Series, positions: NDArray[Any], validity: Bitmap | None = None) -> pl.Series:
-    return wrap_s(series._s.gather_with_series(to_series(_UINT32, positions, validity)._s))
+    """Polars gathers on one core, so a long result is made in chunks."""
+
+    def block(start: int) -> pl.Series:
+        known = None if validity is None else validity[start // 8 :]
+        return wrap_s(series._s.gather_with_series(to_series(_UINT32, positions[start : start + step], known)._s))
+
+    if series.is_empty():
+        return series.clear(len(positions))
+    step = padded(max(_GATHER_ROWS, len(positions) // 16), 8)
+    return block(0) if len(positions) <= step else pl.concat(parallel_map(block, range(0, len(positions), step)))
+
+
+def to_lists(values: pl.Series, lengths: pl.Series) -> pl.Series:
+    """Consecutive values, cut into lists of these lengths."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths.to_numpy(), out=offsets[1:])
+    dtype = values.dtype  # Arrow does not know all of Polars' types
+    portable = (
+        pl.String if isinstance(dtype, TEXT) else pl.Decimal(38, 0) if dtype in (pl.Int128, pl.UInt128) else dtype
+    )
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, values.cast(portable).to_arrow())).cast(pl.List(dtype))
 
 
 def booleans(bits: Bitmap, length: int, validity: Bitmap | None) -> pl.Series:

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from gpukit.table.arrow import PHYSICAL, Bitmap, gather, to_series
+from gpukit.table.arrow import PHYSICAL
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -28,18 +26,6 @@ class Encoding:
         if not self.dtype.is_float():
             return whole
         return PHYSICAL[type(self.dtype)].type(whole / float(10**self.digits))
-
-    def decode(self, codes: NDArray[Any], validity: Bitmap | None = None) -> pl.Series:
-        if self.dictionary is not None:
-            if self.dictionary.is_empty():
-                return self.dictionary.clear(len(codes))
-            return gather(self.dictionary, codes, validity)
-        if self.offset is None:
-            return to_series(self.dtype, codes, validity)
-        whole = codes.astype(np.uint64)
-        if self.offset:
-            whole += np.uint64(self.offset % 2**64)
-        return to_series(self.dtype, self.physical(whole.view(np.int64)), validity)
 
 
 def narrowest(low: int, high: int) -> tuple[int, int]:

@@ -46,9 +46,9 @@ class Narrowing:
         ends = np.array([lowest, highest] if highest or inverted_lowest else [], unsigned)
         if self.raw.kind != "f":
             return (ends ^ _sign_bit(self.raw)).view(self.raw)
-        return np.append(
-            floats.from_rank(ends, _raw(self.raw).type), np.array([odd] if odd else [], unsigned).view(self.raw)
-        )
+        of = _raw(self.raw).type
+        bits = [floats.from_rank(constant(end, UNSIGNED[of.bits]), of).attribute for end in ends]
+        return np.array([*bits, odd] if odd else bits, unsigned).view(self.raw)
 
     def bounds(self, values: NDArray[Any]) -> tuple[Any, Any] | None:
         """The bounds that a `Column` keeps, or none if this encoding cannot hold the values."""

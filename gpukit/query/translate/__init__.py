@@ -26,6 +26,7 @@ class Stage:
 
     node: int
     query: Query
+    is_finishing: bool  # it works on an earlier stage's groups, which Polars may do as well
 
 
 @dataclass(frozen=True)
@@ -79,18 +80,21 @@ def scans(visitor: Any, ours: type) -> Iterator[tuple[Any, list[int]]]:
 
 def chain(visitor: Any, source: Any, path: list[int], describe: Callable[[], str]) -> Chain:
     """Translate upward from a scan. `describe` gives the plan as text."""
-    translator = Steps(visitor, source.schema, describe)
+    translator, is_finishing = Steps(visitor, source.schema, describe), False
     stages: list[Stage] = []
     for height, node in enumerate(path):
         try:
             if not translator.add(node):
                 continue
         except UnsupportedError as error:
-            is_passive = all(_kind(visitor, above) in _PASSIVE for above in path[height:])
-            return Chain(source, stages, None if is_passive else str(error))
-        stages.append(Stage(node, translator.query()))
-        if translator.keys is not None:
+            is_free = is_finishing or all(_kind(visitor, above) in _PASSIVE for above in path[height:])
+            return Chain(source, stages, None if is_free else str(error))
+        query = translator.query()
+        if not is_finishing or query.filters or query.order or query.slice or query.keys is not None:
+            stages.append(Stage(node, query, is_finishing))
+        if query.keys is not None and (node == path[-1] or not source.may_be_large(query)):
             break
+        is_finishing = query.aggregates
     return Chain(source, stages, None)
 
 

@@ -6,27 +6,30 @@ from typing import Any
 import polars as pl
 
 from gpukit.errors import UnsupportedError
+from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.plan import Query
+from gpukit.query.translate import reductions
 from gpukit.query.translate.expressions import CONSTANT, Expression, Expressions
+
+_KEPT_ROW = {"any": "first", "first": "first", "none": "first", "last": "last"}
 
 
 class Steps:
-    """The query so far. Each plan node that is added filters, computes, slices or aggregates its rows."""
+    """The query so far. Each plan node that is added filters, computes, sorts, slices or aggregates its rows.
+
+    A query does those in a fixed order. A node that comes out of turn starts a new query on its result.
+    """
 
     def __init__(self, visitor: Any, schema: Mapping[str, pl.DataType], describe: Callable[[], str]) -> None:
-        self._visitor, self._schema = visitor, schema
+        self._visitor, self._schema, self._describe = visitor, schema, describe
         self.expressions = Expressions(visitor, schema, describe)
-        self._limit: int | None = None
-        self._slice: tuple[int, int] | None = None
+        self._query = Query((), None, (), ())  # all but what the expressions hold
         self._slice_is_filter = False  # the slice is of the scan, and so the only entry of the filters too
-        self._ordered = False
-        self.keys: tuple[int, ...] | None = None
 
     def query(self) -> Query:
         found = self.expressions
-        outputs = tuple(found.columns.items())
         filters = () if self._slice_is_filter else found.filters
-        return Query(tuple(found.nodes), self._limit, filters, outputs, self.keys, self._ordered, self._slice)
+        return Query(tuple(found.nodes), self._query.limit, filters, tuple(found.columns.items()), *self._query[4:])
 
     def add(self, node: int) -> bool:
         """Take in the next node. False if it is one that cannot be replaced."""
@@ -38,7 +41,8 @@ class Steps:
             raise UnsupportedError(f"a step of the plan does not run on the device: {error}") from None
         kind = type(view).__name__
         if kind == "PythonScan":
-            _, columns, _, predicate, self._limit = view.options
+            _, columns, _, predicate, limit = view.options
+            self._query = Query((), limit, (), ())
             names = self._schema if columns is None else columns
             self.expressions.columns = {name: self.expressions.column(name) for name in names}
             if predicate:
@@ -47,8 +51,10 @@ class Steps:
             found, names = self.expressions, visitor.get_schema()
             found.shared = {name: each for name, each in found.shared.items() if name in names}
             found.columns = {name: found.columns[name] for name in names if name not in found.shared}
-        elif kind in ("Filter", "Select", "HStack", "GroupBy", "Slice"):
+        elif kind in ("Filter", "Select", "HStack", "GroupBy", "Slice", "Sort", "Distinct"):
             visitor.set_node(view.input)  # expressions are typed by the schema of their input
+            if self._query.keys is not None:
+                self._start_over()
             getattr(self, f"_{kind.lower()}_node")(view)
         elif kind != "Cache":
             name = view.function[0] if kind == "MapFunction" else kind
@@ -58,55 +64,142 @@ class Steps:
     def filter(self, condition: int) -> None:
         self.expressions.filters += (self._per_row(self.expressions.translate(condition)),)
 
-    def _unsliced(self, step: str) -> None:
-        if self._slice and not self._slice_is_filter:
-            raise UnsupportedError(f"{step} after a slice of filtered rows does not run on the device")
-        self._slice, self._slice_is_filter = None, False
+    def _start_over(self) -> None:
+        """Make the query so far the source of a new one. The expressions around aggregates move along."""
+        query = self.query()
+        roots = [index for _, index in query.outputs]
+        if query.keys is None:
+            inputs = {index for index in roots if query.nodes[index].op != "literal"}
+        else:
+            inputs = {*query.keys, *(index for index, node in enumerate(query.nodes) if node.op in AGGREGATES)}
+        needed = query.needed(roots, stop=inputs)
+        outputs = tuple((f"n{index}", index) for index in needed if index in inputs)
+        found = Expressions(self._visitor, {name: query.nodes[index].dtype for name, index in outputs}, self._describe)
+        moved = {index: found.column(name) for name, index in outputs}
+        for index in needed:
+            if index not in moved:
+                op, dtype, args, option, _ = query.nodes[index]
+                moved[index] = found.node(op, dtype, tuple(moved[arg] for arg in args), option)
+        found.columns = {name: moved[index] for name, index in query.outputs}
+        self.expressions, self._slice_is_filter = found, False
+        self._query = Query((), None, (), (), source=query._replace(outputs=outputs))
+
+    def _make_way(self, *, keeps_order: bool = False) -> bool:
+        """Before a step that comes ahead of slicing, or of sorting too. True if that took a new query."""
+        if self._slice_is_filter:
+            self._query, self._slice_is_filter = self._query._replace(slice=None), False
+        is_late = self._query.keys is not None or self._query.slice or (self._query.order and not keeps_order)
+        if is_late:
+            self._start_over()
+        return bool(is_late)
 
     def _filter_node(self, view: Any) -> None:
-        self._unsliced("a filter")
-        self.filter(view.predicate.node)
+        for condition in self._without_hints(view.predicate.node):
+            self._make_way(keeps_order=True)
+            self.filter(condition)
+
+    def _without_hints(self, condition: int) -> list[int]:
+        """Under a `top_k`, Polars adds a condition that only spares it rows which cannot make the top."""
+        if reductions.function_name(self.expressions.view(condition)) == "dynamic_pred":
+            return []
+        halves = self.expressions.conjuncts(condition)
+        kept = [half for half in halves if reductions.function_name(self.expressions.view(half)) != "dynamic_pred"]
+        return kept if kept != halves else [condition]
 
     def _slice_node(self, view: Any) -> None:
-        self._unsliced("a slice")
-        self._slice = view.offset, view.len
-        if not self.expressions.filters:
-            self.expressions.filters, self._slice_is_filter = (self.expressions.in_slice(*self._slice),), True
+        self._make_way(keeps_order=True)
+        self._query = self._query._replace(slice=(view.offset, view.len))
+        if not (self.expressions.filters or self._query.order):
+            self.expressions.filters, self._slice_is_filter = (self.expressions.in_slice(view.offset, view.len),), True
+
+    def _sort_node(self, view: Any) -> None:
+        self._make_way()
+        _, nulls_last, descending = view.sort_options
+        keys = [self._per_row(self.expressions.translate(each.node)) for each in view.by_column]
+        flags = (each * len(keys) if len(each) == 1 else each for each in (descending, nulls_last))
+        self._query = self._query._replace(
+            order=tuple(zip(keys, *flags, strict=True)), slice=view.slice and view.slice[:2]
+        )
+
+    def _distinct_node(self, view: Any) -> None:
+        keep, subset, is_ordered, slice_ = view.options
+        self._distinct(subset, _KEPT_ROW[keep], is_ordered=is_ordered or keep == "last")
+        self._query = self._query._replace(slice=slice_, singles=keep == "none")
+
+    def _distinct(self, subset: list[str] | None, kept: str, *, is_ordered: bool) -> None:
+        """A group for each distinct key, with the other columns of its first or last row."""
+        self._make_way()
+        found, nodes = self.expressions, list(self.expressions.nodes)
+        keys = dict.fromkeys(found.columns[name] for name in (found.columns if subset is None else subset))
+        if not keys:
+            raise UnsupportedError("`unique` of no columns does not run on the device")
+        found.columns = {
+            name: index if index in keys else found.node(kept, nodes[index].dtype, (index,))
+            for name, index in found.columns.items()
+        }
+        self._query = self._query._replace(keys=tuple(keys), ordered=kept if is_ordered else None)
 
     def _hstack_node(self, view: Any) -> None:
-        for name, each in self._named(view.exprs).items():
+        named = self._named(view.exprs)
+        if any(each.domain not in ((), CONSTANT) for each in named.values()) and self._make_way():
+            named = self._named(view.exprs)
+        for name, each in named.items():
             if view.should_broadcast or each.domain == ():
                 self.expressions.columns[name] = self._per_row(each)
             else:
                 self.expressions.shared[name] = each
 
     def _select_node(self, view: Any) -> None:
-        selected = self._named(view.expr)
-        self.expressions.shared = {}
+        self._select({each.output_name: each.node for each in view.expr})
+
+    def _select(self, expressions: dict[str, int]) -> None:
+        if len(expressions) == 1 and self._select_reshaped(*next(iter(expressions.items()))):
+            return
+        selected = {name: self.expressions.translate(each) for name, each in expressions.items()}
         domains = {each.domain for each in selected.values()} - {CONSTANT}
+        if domains != {()} and self._make_way():
+            self._select(expressions)
+            return
+        self.expressions.shared = {}
         if all(isinstance(domain, str) for domain in domains):
             self._aggregate({}, selected)
         elif len(domains) == 1 and isinstance(conditions := domains.pop(), tuple) and conditions:
-            self._unsliced("a filter")
             self.expressions.filters += conditions
             self.expressions.columns = {name: each.node for name, each in selected.items()}
         else:
             self.expressions.columns = {name: self._per_row(each) for name, each in selected.items()}
 
+    def _select_reshaped(self, name: str, expression: int) -> bool:
+        """A column that is selected alone may be made distinct, sorted or cut to its top."""
+        view = self.expressions.view(expression)
+        if reductions.function_name(view) == "unique":
+            self._select({name: view.input[0]})
+            self._distinct(None, "first", is_ordered=view.function_data[1])
+        elif ranking := reductions.ranking(view, self.expressions.view):
+            self._select({name: ranking.operand})
+            self._make_way()
+            order = ((self.expressions.columns[name], ranking.descending, ranking.nulls_last),)
+            self._query = self._query._replace(
+                order=order, slice=None if ranking.length is None else (0, ranking.length)
+            )
+        else:
+            return False
+        return True
+
     def _groupby_node(self, view: Any) -> None:
         if view.apply or view.options.dynamic or view.options.rolling or not view.keys:
             raise UnsupportedError("rolling, dynamic and user-defined groups do not run on the device")
+        self._make_way()
         self._aggregate(
             {name: self._per_row(key) for name, key in self._named(view.keys).items()},
             self._named(view.aggs, per_group=True),
         )
-        self._ordered, self._slice = view.maintain_order, view.options.slice
+        self._query = self._query._replace(ordered="first" if view.maintain_order else None, slice=view.options.slice)
 
     def _aggregate(self, keys: dict[str, int], aggregates: dict[str, Expression]) -> None:
-        self._unsliced("an aggregate")
         if not all(isinstance(each.domain, str) for each in aggregates.values()):
             raise UnsupportedError("collecting a group's rows into a list does not run on the device")
-        self.keys = tuple(dict.fromkeys(keys.values()))
+        self._query = self._query._replace(keys=tuple(dict.fromkeys(keys.values())))
         self.expressions.columns = keys | {name: each.node for name, each in aggregates.items()}
 
     def _named(self, expressions: list[Any], *, per_group: bool = False) -> dict[str, Expression]:

@@ -1,0 +1,208 @@
+"""One way to aggregate a table: its keys, states and finishing, as kernel code."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from gpukit.errors import UnsupportedError
+from gpukit.kernels import floats
+from gpukit.kernels.aggregation import Aggregation, any_row
+from gpukit.kernels.fields import Field
+from gpukit.kernels.on_host import HostProgram
+from gpukit.kernels.ordering import ROW_NUMBER
+from gpukit.kernels.project import Piece
+from gpukit.kernels.records import Records
+from gpukit.kernels.rows import Rows, most_words
+from gpukit.query import strategy
+from gpukit.query.accumulator import Accumulator
+from gpukit.query.aggregates import AGGREGATES
+from gpukit.query.digits import as_term, digit, joined
+from gpukit.query.keys import NUMBERINGS, combinations
+from gpukit.query.lower import Lowering
+from gpukit.query.plan import Query
+from gpukit.query.ranked import Lists
+from gpukit.query.results import Results
+from gpukit.query.scan import TableScan
+from gpukit.query.selection import Selection
+from gpukit.query.terms import Term
+from gpukit.shader.types import U64
+from gpukit.shader.values import FALSE, TRUE
+from gpukit.table.arrow import to_lists
+from gpukit.table.table import Table
+
+# NumPy does this many operations on an element in the time that finishing on the device takes.
+_HOST_WORK = 1 << 18
+# The number of the result by which the host orders the groups.
+_ORDER = -1
+
+
+class WindowMissedError(Exception):
+    """The shared window of a float sum was too high or too low for some group."""
+
+
+class _Sized(NamedTuple):
+    """What depends on the number of bins. With few, the host finishes them."""
+
+    strategy: str
+    reason: str
+    aggregation: Aggregation
+    on_host: HostProgram | None
+
+
+class Grouping:
+    def __init__(
+        self, query: Query, table: Table, forced: str, estimate: int | None, *, own_windows: bool, stored: bool
+    ) -> None:
+        self._query, self._forced, self._device = query, forced, table.device.capabilities
+        key_nodes, rows = query.keys or (), query.scanned(table.rows)
+        nodes = {index: query.nodes[index] for index in query.needed(index for _, index in query.outputs)}
+        aggregates = {index: node for index, node in nodes.items() if node.op in AGGREGATES}
+        operands = (arg for node in aggregates.values() for arg in (*node.args, *node.conditions))
+        lowering = Lowering(query, table, [*key_nodes, *operands])
+        bindings, self.keep = lowering.bindings, lowering.keep
+        keys = [as_term(bindings, lowering.operands[index]) for index in key_nodes]
+        digits = [digit(bindings, key) for key in keys]
+        self.key, span = joined(digits), combinations(digits)
+        self.most_groups = min(span, rows) if keys else 1
+        self.numbering = strategy.number(forced, span, rows, estimate) if keys else strategy.Numbering("dense")
+        self._keys = NUMBERINGS[self.numbering.name](bindings, digits, self.keep, self._device)
+
+        bins = self._keys.bins(rows, self.numbering.groups or 0)
+        room = 4 * most_words(self._device) // max(bins, self.most_groups)
+        records = Records("records", room if self.numbering.groups is not None else max(room, 32))
+        states = Accumulator(bindings, self.keep, self._keys.bin if keys else None, rows, records, self._device)
+        states.own_windows, states.tallies = own_windows, 0 if forced == "histogram" and not keys else None
+        terms = {
+            index: self._with_sign(states, key, decoded)
+            for index, key, decoded in zip(key_nodes, keys, self._keys.terms, strict=True)
+            if index in nodes
+        }
+        self._lists: dict[int, str] = {}
+        for index, node in aggregates.items():
+            values = (as_term(bindings, lowering.operands[arg]) for arg in node.args)
+            finished = AGGREGATES[node.op](states, node, lowering.all_hold(node.conditions), *values)
+            if isinstance(finished, Lists):
+                finished, self._lists[index] = finished
+            terms[index] = finished
+        if states.tallies == 0:
+            raise strategy.StrategyError(forced, "without keys, it needs a sum of integers in a small range")
+        if stored and self._lists:
+            raise UnsupportedError("lists cannot stay on the device")
+
+        self._order = states.row(TRUE, last=query.ordered == "last")[0] if query.ordered else None
+        if query.singles:
+            self._is_used = states.count(TRUE).eq(1)
+        else:
+            self._is_used = (
+                TRUE if not keys else states.has_rows() if self._keys.is_used is None else self._keys.is_used
+            )
+        if self._lists and self._order is not None:
+            terms[_ORDER] = states.counted(pl.UInt32(), self._order)
+        self.results, self._states = Results(terms, bindings, stored=stored), states
+        self._sized: dict[int, _Sized] = {}
+        self._selection: Selection | None = None
+        self.scan = TableScan(lowering)
+        self.strategy, self.reason, _, on_host = self._size(bins)
+        if on_host is None:
+            self._select()
+
+    def _with_sign(self, states: Accumulator, key: Term, decoded: Term) -> Term:
+        """Both zeros are one key, and Polars shows the one in the group's first row."""
+        if decoded.code.type.kind != "f" or not decoded.low <= 0 <= decoded.high:
+            return decoded
+        x, row = states.bindings.plain(key).code, ROW_NUMBER if self._query.ordered == "last" else ~ROW_NUMBER
+        marks = states.highest(
+            key.valid & floats.magnitude(x).eq(0), row.cast(U64) << 1 | floats.is_negative(x).cast(U64)
+        )
+        return decoded._replace(code=(marks & 1).ne(0).select(-decoded.code, decoded.code))
+
+    def _size(self, bins: int) -> _Sized:
+        if bins not in self._sized:
+            states, numbering = self._states, self.numbering
+            is_dense = numbering.name == "dense"
+            name, reason, placement = strategy.place(
+                self._forced if is_dense else "auto", states.records, bins if states.is_grouped else None, self._device
+            )
+            bin_ = states.bin if states.is_grouped else None
+            aggregation = Aggregation(states.records, self.keep, bin_, bins, placement, self._device)
+            passes = [f"the aggregates take {len(aggregation)} passes"] if len(aggregation) > 1 else []
+            name, reason = (name, reason) if is_dense else numbering[:2]
+            reason = "; ".join([reason, *passes, *dict.fromkeys(states.remarks)])
+            self._sized[bins] = _Sized(name, reason, aggregation, self._host_program(bins, aggregation))
+        return self._sized[bins]
+
+    def _host_program(self, bins: int, aggregation: Aggregation) -> HostProgram | None:
+        if self.results.stored or bins > strategy.FEW_GROUPS:
+            return None
+        values = [self._is_used, self._states.window_missed, *(output.value for output in self.results.outputs)]
+        values += [] if self._order is None else [self._order]
+        program = HostProgram(values, bins, {**self._states.bindings.literals, **aggregation.widths})
+        return program if program.work <= _HOST_WORK else None
+
+    def _select(self) -> Selection:
+        """Lists come bin after bin, so the host must order and slice the groups that have them."""
+        if self._selection is None:
+            is_free, bits = not self._lists, max(self._states.rows - 1, 0).bit_length()
+            order = [Field(self._order, bits)] if is_free and self._order is not None else []
+            sliced = self._query.slice if is_free else None
+            self._selection = Selection(self._is_used, self.results, self._device, order, sliced)
+        return self._selection
+
+    def _fill(self, rows: Rows) -> tuple[Rows, _Sized]:
+        """The bins, as rows."""
+        rows, bins = self._keys.assign(rows, self.numbering.groups or 0)
+        sized = self._size(bins)
+        self.strategy, self.reason = sized.strategy, sized.reason
+        rows = sized.aggregation.run(rows)
+        for step in self._states.steps:
+            rows = rows.given(step(rows, bins))
+        return rows.numbered(bins), sized
+
+    def _pieces(self, groups: Rows) -> list[Piece]:
+        if self._states.window_missed is not FALSE and any_row(groups, self._states.window_missed):
+            raise WindowMissedError
+        return self._select().pieces(groups)
+
+    def pieces(self, rows: Rows) -> list[Piece]:
+        """The groups, on the device."""
+        return self._pieces(self._fill(rows)[0])
+
+    def columns(self, rows: Rows) -> tuple[dict[int, pl.Series], int]:
+        """The keys and the aggregates, and the number of groups."""
+        groups, sized = self._fill(rows)
+        if sized.on_host is not None:
+            columns, length = self._finish_on_host(groups, sized.on_host)
+        else:
+            pieces = self._pieces(groups)
+            parts, length = [self.results.download(piece) for piece in pieces], sum(piece.length for piece in pieces)
+            columns = {index: pl.concat([part[index] for part in parts], rechunk=False) for index in parts[0]}
+        if self._lists:
+            columns |= {index: to_lists(groups.arguments[name], columns[index]) for index, name in self._lists.items()}
+            chosen = self._chosen(length, columns.pop(_ORDER).to_numpy() if _ORDER in columns else None)
+            if chosen is not None:
+                columns, length = {index: series[chosen] for index, series in columns.items()}, len(chosen)
+        return columns, length
+
+    def _finish_on_host(self, groups: Rows, program: HostProgram) -> tuple[dict[int, pl.Series], int]:
+        buffers = {name: groups.arguments[name] for name in program.buffers}
+        arrays = program.run({name: groups.queue.download(b, b.nbytes).view(np.uint32) for name, b in buffers.items()})
+        if self._states.window_missed is not FALSE and np.count_nonzero(arrays[self._states.window_missed]):
+            raise WindowMissedError
+        used = arrays[self._is_used]
+        length = int(np.count_nonzero(used))
+        chosen = None if length == len(used) else used.nonzero()[0]
+        if not self._lists and (self._order is not None or self._query.slice):
+            chosen = used.nonzero()[0]
+            chosen = chosen[self._chosen(length, None if self._order is None else arrays[self._order][chosen])]
+        if chosen is not None:
+            arrays, length = {value: array[chosen] for value, array in arrays.items()}, len(chosen)
+        return self.results.from_arrays(arrays, length), length
+
+    def _chosen(self, length: int, order: NDArray[Any] | None) -> NDArray[Any] | None:
+        """The positions of the groups in the result, unless that is all of them as they are."""
+        if order is None and self._query.slice is None:
+            return None
+        positions = pl.Series(np.arange(length) if order is None else np.argsort(order))
+        return positions.slice(*self._query.slice or (0, None)).to_numpy()

@@ -4,6 +4,7 @@ With CI set, a missing wgpu device is a failure, and every kernel is compiled by
 """
 
 import os
+from dataclasses import replace
 from functools import cache
 
 import polars as pl
@@ -16,6 +17,14 @@ from gpukit.shader.builder import Builder
 from gpukit.shader.cuda import CudaRenderer
 
 IN_CI = bool(os.environ.get("CI"))
+# What WebGPU promises of every device.
+WEBGPU_LIMITS = {
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroup-storage-size": 16 << 10,
+}
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -43,6 +52,37 @@ def backend(request):
 @pytest.fixture
 def device(backend):
     return find_device(backend)
+
+
+@cache
+def _weak_wgpu_device(features):
+    from gpukit.backends.wgpu import WgpuDevice
+
+    return WgpuDevice(features, WEBGPU_LIMITS)
+
+
+@pytest.fixture
+def keep_only(device, monkeypatch):
+    """A function that leaves the backend with just the features named, and gives its device.
+
+    On wgpu that is another device, which was created without the rest and with WebGPU's default limits.
+    """
+
+    def keep(*names):
+        features = device.capabilities.features & set(names)
+        if device.backend == "wgpu":
+            monkeypatch.setitem(discovery._found, "wgpu", _weak_wgpu_device(features))
+        else:
+            monkeypatch.setattr(device, "capabilities", replace(device.capabilities, features=features))
+        return find_device(device.backend)
+
+    return keep
+
+
+@pytest.fixture
+def narrow(keep_only):
+    """Each backend's device, in strict mode, with nothing but 32-bit integers."""
+    return keep_only()
 
 
 @pytest.fixture

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from gpukit.backends import ledger
 from gpukit.errors import UnsupportedError
 from gpukit.run import Recorder
+from gpukit.shader.emulation import EMULATED, emulate
 from gpukit.shader.ir import Kernel
+from gpukit.shader.pairs import split_arguments
 
 type Bytes = NDArray[np.uint8]
 # A kernel's buffers and the bit patterns of its parameters, by name.
@@ -33,7 +35,7 @@ FEATURES = {
 class Capabilities:
     """What kernels and planners may ask about a device."""
 
-    features: frozenset[str]  # as a kernel names them
+    features: frozenset[str]  # native ones, as a kernel names them
     max_group_size: int
     workgroup_bytes: int
     max_bindings: int
@@ -41,8 +43,8 @@ class Capabilities:
     concurrent_threads: int  # enough to fill the device
 
     def check(self, kernel: Kernel) -> Kernel:
-        """The kernel itself if the device can run it. Otherwise raise `UnsupportedError`."""
-        if missing := kernel.features - self.features:
+        """The kernel itself if the device can run it, natively or not. Otherwise raise `UnsupportedError`."""
+        if missing := kernel.features - self.features - EMULATED:
             raise UnsupportedError(f"the device lacks {' and '.join(FEATURES[name] for name in sorted(missing))}")
         if (buffers := len(kernel.buffers)) > self.max_bindings:
             raise UnsupportedError(f"one kernel needs {buffers} buffers, and the device binds {self.max_bindings}")
@@ -124,9 +126,12 @@ class Queue(ABC):
         """Wait for the queue. Gives the bytes, and the seconds that kernels ran since the last read."""
 
     def launch(self, kernel: Kernel, groups: int, arguments: Arguments) -> None:
+        start, capabilities = perf_counter(), self.device.capabilities
+        if not kernel.features <= capabilities.features:
+            arguments = split_arguments(kernel, arguments)
+            kernel = emulate(capabilities.check(kernel), capabilities.features)
         program = self.device.programs.get(kernel)
         if program is None:
-            start = perf_counter()
             program = self.device.programs[kernel] = self.device.compile(kernel)
             self.recorder.timings["compile"] += perf_counter() - start
         self.recorder.sources.append(program.source)

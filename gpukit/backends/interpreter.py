@@ -108,7 +108,7 @@ class _Dispatch:
         cells = memory.locate(index, threads, 0 if declared.length is None else threads // self.group_size)
         memory.access({"load": "read", "store": "write"}.get(step.op, "atomic"), cells, threads)
         if step.op == "atomic_claim" and step.result is not None:
-            free = np.flatnonzero(memory.cells[cells] == 0)
+            free = np.flatnonzero((memory.cells[cells] == 0) & (value != 0))
             winners = free[np.unique(cells[free], return_index=True)[1]]
             memory.cells[cells[winners]] = value[winners]
             old = memory.cells[cells]

@@ -5,6 +5,7 @@ Buffers are dropped and never destroyed: submitting work on a destroyed buffer a
 
 import os
 import struct
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from threading import Lock
 from time import perf_counter
@@ -23,8 +24,13 @@ from gpukit.shader.wgsl import WgslRenderer
 
 _APIS = ("Vulkan", "Metal", "D3D12")
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
-_FEATURES = {"int64": "shader-int64", "float64": "shader-f64", "atomic64": "shader-int64-atomic-all-ops"}
-_FEATURES["float32"] = _FEATURES["float64"]  # see the WGSL renderer
+# What each feature takes. The WGSL renderer does Float32 through f64, and guards an f64 by way of its bits.
+_FEATURES = {
+    "int64": {"shader-int64"},
+    "float32": {"shader-int64", "shader-f64"},
+    "float64": {"shader-int64", "shader-f64"},
+    "atomic64": {"shader-int64", "shader-int64-atomic-all-ops"},
+}
 _USAGE = wgpu.BufferUsage
 _STORAGE = _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST
 # wgpu keeps a staging copy of each write until the device has taken it.
@@ -56,18 +62,18 @@ def best_adapter() -> Any:
 
 
 class WgpuDevice(Device):
-    def __init__(self) -> None:
+    def __init__(self, features: Iterable[str] = _FEATURES, limits: Mapping[str, int] | None = None) -> None:
+        """By default it takes all that the adapter has. Fewer features or lower limits make a weaker device."""
         adapter = best_adapter()
-        limits, emulated = adapter.limits, adapter.info["adapter_type"] == "CPU"
-        if _FEATURES["int64"] not in adapter.features:
-            raise NoDeviceError(f"{adapter.info['device']} has no 64-bit integers; a newer driver may add them")
-        wanted = sorted({*_FEATURES.values(), "timestamp-query"} & adapter.features)
-        self.gpu = adapter.request_device_sync(required_features=wanted, required_limits=limits)
+        limits, emulated = {**adapter.limits, **(limits or {})}, adapter.info["adapter_type"] == "CPU"
+        native = frozenset(feature for feature in features if _FEATURES[feature] <= adapter.features)
+        wanted = {name for feature in native for name in _FEATURES[feature]} | {"timestamp-query"} & adapter.features
+        self.gpu = adapter.request_device_sync(required_features=sorted(wanted), required_limits=limits)
         self.has_clock = "timestamp-query" in wanted
         self.tick_seconds = lib.wgpuQueueGetTimestampPeriod(self.gpu.queue._internal) / 1e9  # not wrapped by wgpu-py
         self._lock, self._pending = Lock(), 0
         capabilities = Capabilities(
-            features=frozenset(feature for feature, name in _FEATURES.items() if name in wanted),
+            features=native,
             max_group_size=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             max_bindings=min(128, limits["max-storage-buffers-per-shader-stage"]),

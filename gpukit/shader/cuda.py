@@ -21,6 +21,7 @@ class CudaRenderer(Renderer):
         "select": "{0} ? {1} : {2}",
         "bitcast": "bitcast<{type}>({0})",
         "popcount": "__popc({0})",
+        "leading_zeros": "__clz({0})",
     }
     statements = Renderer.statements | {
         "declare": "{type} {result} = {0};",

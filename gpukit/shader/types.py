@@ -71,6 +71,7 @@ OPERATIONS = {
     "trunc": Operation("f", np.trunc),
     "sqrt": Operation("f", np.sqrt),
     "popcount": Operation("u", lambda a: np.bitwise_count(a).astype(a.dtype)),
+    "leading_zeros": Operation("u", lambda a: (32 - np.frexp(a)[1]).astype(a.dtype)),
     "select": Operation("b", np.where),
 }
 COMPARISONS = frozenset({"lt", "le", "eq"})

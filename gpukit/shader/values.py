@@ -107,6 +107,9 @@ class Value:
     def popcount(self) -> Value:
         return _folded("popcount", self.type, self)
 
+    def leading_zeros(self) -> Value:
+        return _folded("leading_zeros", self.type, self)
+
     def cast(self, to: Type) -> Value:
         """Convert as C does: integers wrap or extend their sign, floats round or truncate."""
         return self if self.type is to else _folded("cast", to, self)
@@ -205,7 +208,22 @@ def apply(op: str, left: Value, right: Operand) -> Value:
                 return FALSE
         elif left is right and op in ("and", "or"):
             return left
+        elif left is right and op == "lt":
+            return FALSE
+        elif left.op == "constant" and left.attribute == 0 and op in ("shl", "shr"):
+            return left
     return _folded(op, BOOL if op in COMPARISONS else left.type, left, right)
+
+
+def rebuilt(value: Value, *args: Value) -> Value:
+    """The same operation on other operands, folded where they are constants."""
+    if not args or value.op in ("read", "lane"):
+        return node(value.op, value.type, args, value.attribute)
+    if value.op == "select":
+        return Value.select(*args)
+    if len(args) == 2:
+        return apply(value.op, *args)
+    return _folded(value.op, value.type if value.op in ("cast", "bitcast") else args[0].type, *args)
 
 
 def walk(roots: Iterable[Value], known: Container[Value] = ()) -> list[Value]:

@@ -70,6 +70,6 @@ def _well_typed_value(value: Value) -> bool:
             return first is BOOL and rest == [value.type] * 2
         case "shl" | "shr":
             return first.kind in "iu" and rest == [U32]
-        case "popcount":
+        case "popcount" | "leading_zeros":
             return first is U32
     return value.op in OPERATIONS and first.kind in OPERATIONS[value.op].kinds and all(t is first for t in rest)

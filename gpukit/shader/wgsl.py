@@ -26,6 +26,7 @@ class WgslRenderer(Renderer):
         "select": "select({2}, {1}, {0})",
         "bitcast": "bitcast<{type}>({0})",
         "popcount": "countOneBits({0})",
+        "leading_zeros": "countLeadingZeros({0})",
     }
     statements = Renderer.statements | {
         "declare": "var {result}: {type} = {0};",

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpukit.backends.device import Arguments
 from gpukit.backends.shadow import CheckedMemory
 from gpukit.errors import KernelError
+from gpukit.shader.functions import Function, body_of
 from gpukit.shader.ir import GROUP_COUNT, GROUP_ID, LOCAL_ID, Kernel, Memory, Statement
 from gpukit.shader.types import U32, evaluate
 from gpukit.shader.values import Value, scalar
@@ -49,7 +50,7 @@ class _Dispatch:
 
     def run(self, body: Iterable[Statement], threads: Threads) -> None:
         for step in body:
-            args = [scalar(arg) if arg.op == "constant" else self.registers[arg] for arg in step.args]
+            args = _fetch(self.registers, step.args)
             if step.memory is not None:
                 self._access(step, step.memory, threads, *(self._of(threads, arg) for arg in args))
             elif step.op == "barrier":
@@ -86,6 +87,8 @@ class _Dispatch:
     def _evaluate(self, value: Value, args: list[Any], threads: Threads) -> Any:
         if value.op == "lane":
             return args[0][value.attribute]
+        if value.op == "call":
+            return self._call(value.attribute, args, threads)
         if value.op != "read":
             return evaluate(value.op, value.type, *args)
         memory, count = self.memories[value.attribute], value.type.bits // 32
@@ -96,6 +99,13 @@ class _Dispatch:
             memory.require_written(cells, threads)
             words.append(self._spread(threads, memory.cells[cells]))
         return words if count > 1 else words[0]
+
+    def _call(self, function: Function, args: list[Any], threads: Threads) -> Any:
+        frame = dict(zip(function.parameters, args, strict=True))
+        for value in body_of(function):
+            frame[value] = self._evaluate(value, _fetch(frame, value.args), threads)
+        results = _fetch(frame, function.results)
+        return results if len(results) > 1 else results[0]
 
     def _loop(self, step: Statement, counter: Value, threads: Threads, start: Any, stop: Any, stride: Any) -> None:
         while len(threads := threads[self._of(threads, start < stop)]):
@@ -122,6 +132,10 @@ class _Dispatch:
             memory.cells[cells] = value
         elif value is not None:
             _ATOMICS[step.op].at(memory.cells, cells, value)
+
+
+def _fetch(registers: dict[Value, Any], values: Iterable[Value]) -> list[Any]:
+    return [scalar(value) if value.op == "constant" else registers[value] for value in values]
 
 
 def _added_earlier(cells: NDArray[Any], addends: NDArray[Any]) -> NDArray[Any]:

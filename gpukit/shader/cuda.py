@@ -35,6 +35,8 @@ class CudaRenderer(Renderer):
         "barrier": "__syncthreads();",
     }
     definition = "const {type} {result} = {0};"
+    function = "__device__ __noinline__ {type} {name}({parameters}) {{\n{body}\n  return {{{results}}};\n}}"
+    function_parameter = "const {type} {0}"
     suffixes = {I32: "", U32: "u", I64: "ll", U64: "ull", F32: "f", F64: ""}
 
     def header(self) -> Iterator[str]:
@@ -43,6 +45,7 @@ class CudaRenderer(Renderer):
         arguments += [f"{memory.type}* __restrict__ {memory.name}" for memory in kernel.outputs]
         arguments += [f"const {value.type} {value.attribute}" for value in kernel.parameters]
         yield _PRELUDE
+        yield from self.functions.values()
         yield f'extern "C" __global__ void __launch_bounds__({kernel.group_size}) {kernel.name}('
         yield f"    {', '.join(arguments)}) {{"
         yield "  const u32 local_id = threadIdx.x, group_id = blockIdx.x, group_count = gridDim.x;"

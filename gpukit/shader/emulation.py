@@ -18,4 +18,4 @@ def emulate(kernel: Kernel, features: frozenset[str]) -> Kernel:
     """
     if any(arg.type.kind == "f" for step in statements(kernel.body) for arg in step.args):
         kernel = SoftFloats(kernel).rewritten()
-    return kernel if kernel.features <= features else WordPairs(kernel).rewritten()
+    return kernel if "int64" in features else WordPairs(kernel).rewritten()

@@ -13,12 +13,11 @@ def top_word(x: Value) -> Value:
 
 
 def normalised(x: Value) -> tuple[Value, Value]:
-    """`x` shifted until its top bit is set, and by how much. Zero is taken for one."""
+    """`x` shifted until its top bit is set, and by how much. Zero is taken for one, so any result can divide."""
     top = top_word(x)
     shift = (x.cast(U32) | 1).leading_zeros()
     if x.type is U64:
         shift = top.eq(0).select(shift + 32, top.leading_zeros())
-    # Setting the bit keeps a constant zero from becoming a divisor, which WGSL would refuse.
     return x << shift | 1 << x.type.bits - 1, shift
 
 

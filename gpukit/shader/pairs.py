@@ -1,8 +1,10 @@
 """Rewrites 64-bit integers as pairs of 32-bit words, the low one first."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
+from gpukit.shader.functions import Function
 from gpukit.shader.ir import Kernel
 from gpukit.shader.longhand import divide_64, high_product
 from gpukit.shader.rewrite import Parts, Rewriter
@@ -46,9 +48,14 @@ def _shift_right(x: Parts, by: Value, of: Type) -> Parts:
     return near.select(low, high), near.select(high, _extension(_high(x, of)))
 
 
+@cache
+def _division() -> Function:
+    return Function.traced("soft_div_u64", divide_64, U64, U64)
+
+
 def _quotient(a: Value, b: Value) -> Value:
-    size = divide_64(*((x < 0).select(-x, x).bits() for x in (a, b))).bitcast(a.type)
-    return ((a ^ b) < 0).select(-size, size)
+    (size,) = _division()(*((x < 0).select(-x, x).bits() for x in (a, b)))
+    return ((a ^ b) < 0).select(-size, size).bitcast(a.type)
 
 
 # Each takes its operands' words, and their type.

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
+from gpukit.shader.functions import Function, body_of
 from gpukit.shader.ir import Kernel, Statement
 from gpukit.shader.types import BOOL, Type
 from gpukit.shader.values import Value, scalar
@@ -37,18 +38,22 @@ class Renderer(ABC):
         "while": "while ({0}) {{",
     }
     definition: ClassVar[str]
+    function: ClassVar[str]
+    function_parameter: ClassVar[str]
     suffixes: ClassVar[dict[Type, str]]
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._names: dict[Value, str] = {}
+        self.functions: dict[Function, str] = {}  # those that the body calls, each after those that it calls
 
     def source(self) -> str:
-        return "\n".join([*self.header(), *self._block(self.kernel.body, "  "), "}", ""])
+        body = list(self._block(self.kernel.body, "  "))
+        return "\n".join([*self.header(), *body, "}", ""])
 
     @abstractmethod
     def header(self) -> Iterator[str]:
-        """The lines up to the first statement."""
+        """The lines up to the first statement, `functions` among them."""
 
     @abstractmethod
     def read(self, value: Value, index: str) -> str:
@@ -76,6 +81,10 @@ class Renderer(ABC):
     def expression(self, value: Value, args: list[str]) -> str:
         if value.op == "read":
             return self.read(value, args[0])
+        if value.op == "call":
+            if value.attribute not in self.functions:
+                self.functions[value.attribute] = self._function(value.attribute)
+            return f"{value.attribute.name}({', '.join(args)})"
         if value.op == "lane":
             return f"{args[0]}.{'xyzw'[value.attribute]}"
         if value.type is BOOL and value.op in ("not", "xor"):
@@ -84,6 +93,16 @@ class Renderer(ABC):
 
     def template(self, step: Statement) -> str:
         return self.statements[step.op]
+
+    def _function(self, function: Function) -> str:
+        parameters = (self.function_parameter.format(each.attribute, type=each.type) for each in function.parameters)
+        return self.function.format(
+            name=function.name,
+            type=self.type(function.type),
+            parameters=", ".join(parameters),
+            body="\n".join(self._block((Statement("let", each, each.args) for each in body_of(function)), "  ")),
+            results=", ".join(map(self.name, function.results)),
+        )
 
     def _block(self, body: Iterable[Statement], indent: str) -> Iterator[str]:
         for step in body:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from gpukit.shader.builder import Builder, Variable
+from gpukit.shader.functions import Function
 from gpukit.shader.ir import Kernel, Memory, Statement
 from gpukit.shader.types import Type
 from gpukit.shader.values import Value, rebuilt, walk
@@ -34,16 +35,23 @@ class Rewriter(ABC):
         """What stands for a value of the old kernel, or for an expression of such values."""
         for value in walk([root], self._parts):
             operands = [self._parts[arg] for arg in value.args]
-            if any(each.type in self.layouts for each in (value, *value.args)):
+            if value.op == "call":
+                name, parameters, results = value.attribute
+                function = Function(name, self._all_parts(parameters), self._all_parts(results))
+                self._parts[value] = function(*self._all_parts(value.args))
+            elif any(each.type in self.layouts for each in (value, *value.args)):
                 self._parts[value] = self.expression(value, *operands)
             else:
                 self._parts[value] = (rebuilt(value, *(operand for (operand,) in operands)),)
         return self._parts[root]
 
+    def _all_parts(self, values: Iterable[Value]) -> Parts:
+        return tuple(part for value in values for part in self.parts(value))
+
     def _block(self, body: Iterable[Statement]) -> None:
         k = self._k
         for step in body:
-            args = [part for arg in step.args for part in self.parts(arg)]
+            args = self._all_parts(step.args)
             match step:
                 case Statement(memory=Memory() as memory):
                     self._access(step, memory, *args)

@@ -5,7 +5,9 @@ Results are exact, subnormals included. A NaN does not keep its payload.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
+from gpukit.shader.functions import Function
 from gpukit.shader.longhand import high_product, long_divide, normalised, square_root, top_word
 from gpukit.shader.rewrite import Parts, Rewriter
 from gpukit.shader.types import BOOL, F32, F64, I32, SIGNED, U32, U64, UNSIGNED, Type
@@ -179,6 +181,13 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
 }
 
 
+@cache
+def _function(op: str, source: Type, result: Type, *operands: Type) -> Function:
+    if op == "cast":
+        return Function.traced(f"soft_{source}_to_{result}", lambda x: _cast(x, source, result), *operands)
+    return Function.traced(f"soft_{op}_{source}", lambda *bits: _OPERATIONS[op](*map(_Float, bits)), *operands)
+
+
 class SoftFloats(Rewriter):
     layouts = {F32: (U32, 1), F64: (U64, 1)}
 
@@ -191,6 +200,4 @@ class SoftFloats(Rewriter):
                 return (args[0].bits() if value.type.kind == "f" else args[0].bitcast(value.type),)
             case "select":
                 return (Value.select(*args),)
-            case "cast":
-                return (_cast(args[0], value.args[0].type, value.type),)
-        return (_OPERATIONS[value.op](*map(_Float, args)),)
+        return _function(value.op, value.args[0].type, value.type, *(arg.type for arg in args))(*args)

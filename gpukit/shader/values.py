@@ -173,8 +173,14 @@ def parameter(name: str, of: Type = U32) -> Value:
 
 def read(buffer: str, index: Value, count: int = 1) -> list[Value]:
     """The `index`th run of 1, 2 or 4 words in a read-only buffer, fetched by one load."""
-    words = node("read", WORDS[count], (index,), buffer)
-    return [words] if count == 1 else [node("lane", U32, (words,), lane) for lane in range(count)]
+    return lanes(node("read", WORDS[count], (index,), buffer))
+
+
+def lanes(value: Value) -> list[Value]:
+    """The words of a vector. Any other value is its own only lane."""
+    if value.type.kind != "v":
+        return [value]
+    return [node("lane", U32, (value,), lane) for lane in range(value.type.bits // 32)]
 
 
 def _as_value(operand: Operand, of: Type) -> Value:

@@ -1,8 +1,10 @@
 """What a valid kernel is. Shader compilers accept some kernels that hang or corrupt memory."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from gpukit.errors import KernelError
+from gpukit.shader.functions import Function, body_of
 from gpukit.shader.ir import LEAVES, LOCAL_ID, Kernel, Statement
 from gpukit.shader.types import BOOL, OPERATIONS, U32
 from gpukit.shader.values import Value
@@ -53,6 +55,11 @@ def _well_typed(step: Statement) -> bool:
     return all(each is step.result.type for each in types)
 
 
+@cache
+def _is_sound(function: Function) -> bool:
+    return all(map(_well_typed_value, body_of(function)))
+
+
 def _well_typed_value(value: Value) -> bool:
     if not value.args:
         return False
@@ -60,6 +67,8 @@ def _well_typed_value(value: Value) -> bool:
     match value.op:
         case "read":
             return first is U32
+        case "call":
+            return [first, *rest] == [each.type for each in value.attribute.parameters] and _is_sound(value.attribute)
         case "lane":
             return first.kind == "v" and bool(value.attribute < first.bits // 32)
         case "cast":

@@ -42,6 +42,8 @@ class WgslRenderer(Renderer):
         "barrier": "workgroupBarrier();",
     }
     definition = "let {result}: {type} = {0};"
+    function = "fn {name}({parameters}) -> {type} {{\n{body}\n  return {type}({results});\n}}"
+    function_parameter = "{0}: {type}"
     suffixes = {I32: "i", U32: "u", I64: "li", U64: "lu", F32: "f", F64: "lf"}
 
     def header(self) -> Iterator[str]:
@@ -57,6 +59,7 @@ class WgslRenderer(Renderer):
             yield f"var<workgroup> {memory.name}: array<{_cell(memory)}, {memory.length}>;"
         if "float32" in kernel.features:
             yield _WIDEN
+        yield from self.functions.values()
         yield f"\n@compute @workgroup_size({kernel.group_size})"
         yield f"fn {kernel.name}(@builtin(local_invocation_index) local_id: u32,"
         yield "    @builtin(workgroup_id) group: vec3<u32>, @builtin(num_workgroups) groups: vec3<u32>) {"

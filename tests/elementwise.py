@@ -43,6 +43,14 @@ def elementwise(device, of, function, *operands):
     return queue.download(out, out.nbytes).view(result.type.numpy)
 
 
+def words_written(device, k, groups, per_thread=1, **arguments):
+    """Launch a kernel whose threads each write some words to `OUT`."""
+    queue = device.queue(Recorder())
+    out = queue.scratch(4 * per_thread * groups * k.group_size, zeroed=False)
+    queue.launch(k.finish(), groups, arguments | {"out": out})
+    return queue.download(out, out.nbytes).view(np.uint32)
+
+
 def assert_same_bits(got, want):
     assert got.dtype == want.dtype
     same = (got.view(f"u{got.itemsize}") == want.view(f"u{got.itemsize}")) | ((got != got) & (want != want))

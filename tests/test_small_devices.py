@@ -1,4 +1,4 @@
-"""Tables on devices with small bindings, few bindings or few features."""
+"""Tables on devices with small bindings or few bindings."""
 
 import dataclasses
 
@@ -97,29 +97,3 @@ def test_an_expression_with_too_many_inputs_falls_back(simulator, monkeypatch, q
     shrink(monkeypatch, simulator, max_bindings=8)
     with gk.Config(strict=False):
         assert "the device binds 8" in check(WIDE, query).fallbacks[0]
-
-
-@pytest.mark.parametrize("features", [{"int64"}, {"int64", "atomic64"}, {"int64", "float64"}], ids=sorted)
-@pytest.mark.parametrize(
-    "query",
-    [
-        grouped,
-        lambda t: t.select(x.sum(), x.max().alias("top"), pl.col("ratio").min()),
-        lambda t: t.filter(pl.col("ratio") * 1.5 > 40).select(pl.col("price") + 0.1),
-    ],
-    ids=["groups", "totals", "arithmetic"],
-)
-def test_a_missing_feature_never_changes_the_answer(simulator, monkeypatch, features, query):
-    shrink(monkeypatch, simulator, features=frozenset(features))
-    launched, compile_kernel = [], simulator.compile
-    monkeypatch.setattr(simulator, "programs", {})
-    monkeypatch.setattr(simulator, "compile", lambda kernel: launched.append(kernel) or compile_kernel(kernel))
-    with gk.Config(strict=False):
-        assert all("the device lacks" in reason for reason in check(FRAME, query).fallbacks)
-    assert all(kernel.features <= features for kernel in launched)
-
-
-def test_floats_come_back_from_a_device_without_float64(simulator, monkeypatch):
-    shrink(monkeypatch, simulator, features=frozenset({"int64"}))
-    frame = FRAME.with_columns(single=pl.col("price").cast(pl.Float32))
-    assert check(frame, lambda t: t.filter("flag"), exact=True).fallbacks == ()

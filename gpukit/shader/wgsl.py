@@ -18,6 +18,13 @@ fn widen(x: f32) -> f64 {
   return select(f64(x), with_sign, (bits & 0x7F800000u) == 0u);
 }"""
 
+_FUNCTION = """\
+fn {name}({parameters}) -> {type} {{
+  let zero = parameters.zero;
+{body}
+  return {type}({results});
+}}"""
+
 
 class WgslRenderer(Renderer):
     """Binding 0 holds a zero and then the parameters, 8 bytes each. The buffers follow."""
@@ -42,7 +49,7 @@ class WgslRenderer(Renderer):
         "barrier": "workgroupBarrier();",
     }
     definition = "let {result}: {type} = {0};"
-    function = "fn {name}({parameters}) -> {type} {{\n{body}\n  return {type}({results});\n}}"
+    function = _FUNCTION
     function_parameter = "{0}: {type}"
     suffixes = {I32: "i", U32: "u", I64: "li", U64: "lu", F32: "f", F64: "lf"}
 

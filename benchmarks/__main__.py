@@ -5,8 +5,8 @@ from importlib.metadata import version
 
 import gpukit as gk
 
-SUITES = ("latency", "upload", "bandwidth", "race")
-NEED_CUDA = ("upload", "bandwidth")
+SUITES = ("latency", "upload", "bandwidth", "race", "variants", "sweep", "scale")
+NEED_CUDA = ("upload", "bandwidth", "scale")
 
 parser = argparse.ArgumentParser("python -m benchmarks")
 parser.add_argument("suites", nargs="*", choices=SUITES, help="all, if none is named")
@@ -20,6 +20,6 @@ libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "duckdb",
 print(f"{backend}: {device}; {os.cpu_count()} CPU cores; {libraries}")
 for suite in options.suites or SUITES:
     if suite in NEED_CUDA and backend != "cuda":
-        print(f"\nSkipped {suite}: its peer is CuPy, and the backend is not cuda.")
+        print(f"\nSkipped {suite}: it measures with CuPy, and the backend is not cuda.")
     else:
         import_module(f"benchmarks.{suite}").main(options.rows)

@@ -33,13 +33,34 @@ def numbers(rows: int) -> pl.DataFrame:
     )
 
 
+def scattered(keys: pl.Series) -> pl.Series:
+    """The same groups, under keys from all over the range of Int64."""
+    return keys.hash().reinterpret(signed=True)
+
+
+def keys(rows: int) -> pl.DataFrame:
+    """A hundredth as many groups as rows, three ways, and the `x` of `numbers`."""
+    uniform = integers(rows, 3, 1, max(rows // 100, 1))
+    skewed = pl.select(pl.when(integers(rows, 4, 1, 100) <= 42).then(7).otherwise(uniform)).to_series()
+    x = random_column(rows, 1, np.random.Generator.random)
+    return pl.DataFrame({"uniform": uniform, "skewed": skewed, "sparse": scattered(uniform), "x": x})
+
+
+def with_nulls(task: pl.DataFrame) -> pl.DataFrame:
+    """A twentieth of each column."""
+    kept = (integers(task.height, 10 + at, 0, 19, np.uint8) > 0 for at in range(task.width))
+    return task.select(pl.when(each).then(name) for each, name in zip(kept, task.columns, strict=True))
+
+
 def groupby_task(rows: int, k: int = 100) -> pl.DataFrame:
     """The table of the db-benchmark's group-by task."""
     many = max(rows // k, 1)
 
     def labels(seed: int, count: int, width: int) -> pl.Series:
         names = "id" + pl.int_range(1, count + 1, eager=True).cast(pl.String).str.zfill(width)
-        return names.cast(pl.Categorical)[integers(rows, seed, 0, count - 1, np.uint32)]
+        names = names.cast(pl.Categorical(pl.Categories.random()))
+        codes = names.to_physical().to_numpy()
+        return random_column(rows, seed, lambda rng, n: codes[rng.integers(0, count, n)]).cat.to(names.dtype)
 
     return pl.DataFrame(
         {

@@ -1,26 +1,39 @@
 """Timing, checking and printing."""
 
 from collections.abc import Callable, Iterable, Sequence
+from math import inf
 from statistics import median
 from time import perf_counter
+from typing import Any
 
 import polars as pl
+import polars.selectors as cs
 from polars.testing import assert_frame_equal
 
 import gpukit as gk
+from benchmarks.queries import Work
 
 
-def timed[T](work: Callable[[], T], *, budget: float = 0.3, least: int = 3) -> tuple[float, T]:
-    """The median wall time of warm calls, and the last result. A call of over a second is made only twice."""
+def timed[T](work: Callable[[], T], *, budget: float = 0.3, least: int = 3, give_up: float = inf) -> tuple[float, T]:
+    """The median wall time of warm calls, and the last result.
+
+    A call of over half a second is made only twice, and one of over `give_up` seconds once.
+    """
     start = perf_counter()
     result = work()
-    least, times = 1 if perf_counter() - start > 1 else least, []
-    while len(times) < least or sum(times) < budget:
+    first, times = perf_counter() - start, []
+    while first < give_up and (len(times) < (1 if first > 0.5 else least) or sum(times) < budget):
         del result
         start = perf_counter()
         result = work()
         times.append(perf_counter() - start)
-    return median(times), result
+    return median(times or [first]), result
+
+
+def ours[T](work: Callable[[], T], **options: Any) -> tuple[float, T]:
+    """`timed`, once the kernels are compiled."""
+    work()
+    return timed(work, **options)
 
 
 def kernel_time(query: pl.LazyFrame, repeats: int = 15) -> tuple[float, gk.Run, pl.DataFrame]:
@@ -33,8 +46,22 @@ def kernel_time(query: pl.LazyFrame, repeats: int = 15) -> tuple[float, gk.Run, 
 
 def check(got: pl.DataFrame, want: pl.DataFrame) -> None:
     """Equal up to row order and the rounding of Polars' float sums."""
-    order = sorted(want.columns, key=lambda name: want[name].dtype.is_float())
-    assert_frame_equal(got.sort(order), want.sort(order), rel_tol=1e-9, abs_tol=1e-12)
+    assert got.schema == want.schema
+
+    def in_order(frame: pl.DataFrame) -> pl.DataFrame:
+        exact = frame.drop(cs.float())
+        short = frame.select(cs.float(), _hash=exact.hash_rows() if exact.width else 0)
+        short = short.sort("_hash")
+        return short.sort("_hash", cs.float()) if (short["_hash"] == short["_hash"].shift()).any() else short
+
+    assert_frame_equal(in_order(got), in_order(want), rel_tol=1e-9, abs_tol=1e-12)
+
+
+def check_some(got: pl.DataFrame, frame: pl.DataFrame, work: Work) -> None:
+    """`check` of about a hundredth of the groups, which spares Polars the rest."""
+    residue = pl.col(work.key).to_physical() % 101
+    chosen = residue == frame.head(99).select(residue.max()).item()
+    check(got.filter(chosen), work.query(frame.lazy().filter(chosen)).collect(engine="streaming"))
 
 
 def ms(seconds: float) -> str:

@@ -1,6 +1,8 @@
 """Wall time against Polars and DuckDB on all cores, from building the query to holding the frame."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from math import inf
 from typing import Any
 
 import duckdb
@@ -8,7 +10,7 @@ import polars as pl
 
 import gpukit as gk
 from benchmarks import data, queries
-from benchmarks.measure import check, ms, print_table, timed, verdict
+from benchmarks.measure import check, ms, ours, print_table, timed, verdict
 
 
 def duckdb_table(frame: pl.DataFrame) -> Any:
@@ -33,21 +35,21 @@ def duckdb_table(frame: pl.DataFrame) -> Any:
 def race(frame: pl.DataFrame, works: Sequence[queries.Work]) -> Iterator[list[str]]:
     table, connection = gk.upload(frame), duckdb_table(frame)
     for work in works:
-        ours, answer = timed(lambda work=work: work.query(table).collect())
+        own, answer = ours(lambda work=work: work.query(table).collect())
         run = gk.history()[-1]
-        engines = [
-            timed(lambda work=work, engine=engine: work.query(frame.lazy()).collect(engine=engine))
-            for engine in ("streaming", "in-memory")
-        ]
-        check(answer, engines[-1][1])
-        polars = min(seconds for seconds, _ in engines)
         duck, theirs = timed(lambda work=work: connection.sql(work.sql).to_arrow_table())
+        polars = inf
+        for engine in ("streaming", "in-memory"):
+            query = work.query(frame.lazy())
+            seconds, want = timed(partial(query.collect, engine=engine), give_up=0.5 + 2 * min(polars, duck))
+            polars = min(polars, seconds)
+        check(answer, want)
         assert theirs.num_rows == answer.height
-        ratio = min(polars, duck) / ours
+        ratio = min(polars, duck) / own
         yield [
             work.name,
             run.strategy,
-            ms(ours),
+            ms(own),
             ms(polars),
             ms(duck),
             f"{ratio:,.0f}x",
@@ -59,6 +61,7 @@ def main(rows: int) -> None:
     def results() -> Iterator[list[str]]:
         yield from race(data.numbers(rows), queries.ON_NUMBERS)
         yield from race(data.groupby_task(rows), queries.ON_GROUPBY_TASK)
+        yield from race(data.keys(rows), queries.ON_KEYS)
 
     header = ["Work", "Strategy", "gpukit, ms", "Polars, ms", "DuckDB, ms", "Speed-up", "Target"]
     print_table(f"Wall time, {rows:,} rows", header, results())

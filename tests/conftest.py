@@ -13,6 +13,8 @@ from hypothesis import HealthCheck, settings
 
 import gpukit as gk
 from gpukit.backends import discovery
+from gpukit.kernels import ordering
+from gpukit.query import strategy
 from gpukit.shader.builder import Builder
 from gpukit.shader.cuda import CudaRenderer
 
@@ -83,6 +85,13 @@ def keep_only(device, monkeypatch):
 def narrow(keep_only):
     """Each backend's device, in strict mode, with nothing but 32-bit integers."""
     return keep_only()
+
+
+@pytest.fixture
+def many_groups(monkeypatch):
+    """Has small tables take the paths of large ones: estimates, finishing on the device, radix selection."""
+    monkeypatch.setattr(strategy, "FEW_GROUPS", 0)
+    monkeypatch.setattr(ordering, "_FEW_ROWS", 4)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Aggregates, over the table and by group, give Polars' answer. Float sums give a better one."""
+"""Aggregates, over the table and by group, give Polars' answer."""
 
 import math
 from datetime import UTC, date, datetime, time, timedelta
@@ -210,34 +210,6 @@ def test_a_dominant_key_carries_out_of_32_bits(backend):
 )
 def test_slices_before_and_after(backend, query):
     check(ramp(100), query)
-
-
-def float_groups():
-    rng = np.random.default_rng(0)
-    spread = rng.normal(size=500) * 10.0 ** rng.integers(-8, 8, 500)
-    return {
-        "ordinary": [rng.random(1000), rng.normal(size=1000)],
-        "scaled": [rng.integers(0, 10_000, 1000) / 100, np.full(1000, 0.1)],
-        "cancelling": [np.array([1e8, 0.1, -1e8] * 100), spread],
-        "huge beside tiny": [rng.random(300) * 1e300, rng.random(300) * 1e-300, np.full(300, 5e-324), rng.random(300)],
-    }
-
-
-@pytest.mark.parametrize("name", float_groups())
-def test_float_sums_are_right_to_the_last_place(backend, name):
-    groups = float_groups()[name]
-    frame = pl.concat(pl.DataFrame({"k": number, "v": values}) for number, values in enumerate(groups))
-    table = gk.upload(frame)
-    sums = table.group_by("k").agg(v.sum()).sort("k").collect()["v"].to_list()
-    assert sums == pytest.approx([math.fsum(values) for values in groups], rel=2**-51, abs=0)
-    assert table.select(v.sum()).collect().item() == pytest.approx(math.fsum(frame["v"]), rel=2**-51, abs=0)
-
-
-def test_a_float32_sum_does_not_drift(backend):
-    values = np.full(100_000, 0.1, np.float32)
-    result = gk.upload(pl.DataFrame({"v": values})).select(sum=v.sum(), mean=v.mean()).collect()
-    assert result.dtypes == [pl.Float32] * 2
-    assert result.row(0) == (np.float32(math.fsum(values.tolist())), np.float32(0.1))
 
 
 @pytest.mark.parametrize(

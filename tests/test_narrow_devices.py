@@ -220,9 +220,15 @@ def test_groups_match_polars(narrow, strategy):
 
 
 def test_64_bit_extremes_match_polars(narrow):
-    with gk.Config(strict=False):
-        run = check(FRAME, lambda t: t.select(large.min(), double.max()), exact=True)
-    assert set(run.fallbacks) <= {"the device lacks 64-bit atomics"}
+    check(FRAME, lambda t: t.select(large.min(), double.max()), exact=True)
+    check(FRAME, lambda t: t.group_by(key).agg(large.max(), double.min()), ordered=False, exact=True)
+
+
+@pytest.mark.parametrize("strategy", ["hash", "sort"])
+def test_any_keys_and_statistics(narrow, strategy):
+    aggregates = single.std(), double.median(), large.n_unique().alias("distinct"), large.last()
+    with gk.Config(strategy=strategy):
+        check(FRAME, lambda t: t.group_by(k=large // 8 * 2**40, maintain_order=True).agg(aggregates))
 
 
 @pytest.mark.parametrize("kept", [["int64"], ["int64", "float32", "float64"]], ids="+".join)

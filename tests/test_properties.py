@@ -1,8 +1,10 @@
 """Random frames and queries against Polars. HYPOTHESIS_PROFILE=fresh draws new ones on each run."""
 
 import os
+from functools import reduce
 
 import polars as pl
+import polars.selectors as cs
 import pytest
 from generators import applied, filters, frames, pools
 from groupings import AGGREGATES, KEYS
@@ -16,6 +18,7 @@ import gpukit as gk
 EFFORT = int(os.environ.get("PROPERTY_EFFORT", "1"))
 # The only reasons for which these queries may leave the device.
 LIMITS = ("64 bits", "nanoseconds of a literal", "only Polars can tell", "fails on some value")
+CANNOT_APPLY = ("'histogram' cannot apply", "too many to give each a bin")
 
 
 def hold(frame, query, **comparison):
@@ -32,7 +35,7 @@ def hold(frame, query, **comparison):
     try:
         got = query(table).collect()
     except gk.UnsupportedError as error:
-        if not any(limit in str(error) for limit in (*LIMITS, "'histogram' cannot apply")):
+        if not any(limit in str(error) for limit in (*LIMITS, *CANNOT_APPLY)):
             raise
         with gk.Config(strict=False, strategy="auto"):
             got = query(table).collect()
@@ -55,18 +58,56 @@ def test_rows_match_to_the_bit(backend, data, frame):
     hold(frame, lambda table: kept(table, conditions).select(outputs), exact=True)
 
 
-@pytest.mark.parametrize("strategy", ["auto", "single_pass", "multi_pass", "histogram"])
-@settings(max_examples=10 * EFFORT)
-@given(data=st.data(), frame=frames(), ordered=st.booleans())
-def test_aggregates_match(backend, strategy, data, frame, ordered):
+def grouped(data, frame, *, least_keys, ordered):
     pool = data.draw(pools(frame, 3))
     conditions = data.draw(filters(frame, pool))
-    keys = named("k", data.draw(st.lists(applied(KEYS, frame, pool), max_size=2)))
-    aggregates = named("x", data.draw(st.lists(applied(AGGREGATES, frame, pool), min_size=2, max_size=4)))
+    keys = named("k", data.draw(st.lists(applied(KEYS, frame, pool), min_size=least_keys, max_size=3)))
+    aggregates = named(
+        "x", data.draw(st.lists(applied(AGGREGATES, frame, pool), min_size=2, max_size=4, unique_by=str))
+    )
 
     def query(table):
         rows = kept(table, conditions)
-        return rows.group_by(keys, maintain_order=ordered).agg(aggregates) if keys else rows.select(aggregates)
+        groups = rows.group_by(keys, maintain_order=ordered).agg(aggregates) if keys else rows.select(aggregates)
+        # Polars promises no order within a `top_k`.
+        return groups.with_columns(cs.list().list.sort())
 
+    return query
+
+
+@pytest.mark.parametrize("strategy", ["auto", "single_pass", "multi_pass", "histogram", "hash", "sort"])
+@settings(max_examples=8 * EFFORT)
+@given(data=st.data(), frame=frames(), ordered=st.booleans())
+def test_aggregates_match(backend, strategy, data, frame, ordered):
     with gk.Config(strategy=strategy):
-        hold(frame, query, ordered=ordered)
+        hold(frame, grouped(data, frame, least_keys=strategy in ("hash", "sort"), ordered=ordered), ordered=ordered)
+
+
+@settings(max_examples=8 * EFFORT)
+@given(data=st.data(), frame=frames(), ordered=st.booleans())
+def test_aggregates_finished_on_the_device_match(backend, many_groups, data, frame, ordered):
+    hold(frame, grouped(data, frame, least_keys=0, ordered=ordered), ordered=ordered)
+
+
+@st.composite
+def steps(draw):
+    """A step on the columns a to d whose result has one right order."""
+    names = draw(st.lists(st.sampled_from("abcd"), min_size=1, max_size=2, unique=True))
+    flags = {flag: [draw(st.booleans()) for _ in names] for flag in ("descending", "nulls_last")}
+    others, offset = pl.exclude(names), draw(st.sampled_from([0, 0, 2, -5]))
+    keep = draw(st.sampled_from(["first", "last", "none"]))
+    choices = {
+        "sort": lambda t: t.sort(names, maintain_order=True, **flags),
+        "top": lambda t: t.sort(names, maintain_order=True, **flags).slice(offset, 4),
+        "unique": lambda t: t.unique(names, keep=keep, maintain_order=True),
+        "group": lambda t: t.group_by(names, maintain_order=True).agg(others.max()),
+        "filter": lambda t: t.filter(pl.col(names[0]).is_not_null()),
+        "slice": lambda t: t.slice(offset, 20),
+    }
+    return choices[draw(st.sampled_from(list(choices)))]
+
+
+@settings(max_examples=12 * EFFORT)
+@given(frame=frames(), chain=st.lists(steps(), min_size=1, max_size=3))
+def test_steps_in_any_order_match(backend, many_groups, frame, chain):
+    hold(frame, lambda table: reduce(pl.LazyFrame.pipe, chain, table))

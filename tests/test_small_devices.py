@@ -43,13 +43,38 @@ def test_a_table_larger_than_one_binding(device, monkeypatch, query):
     assert check(FRAME, query).rows == 1100
 
 
-@pytest.mark.parametrize("strategy", ["single_pass", "multi_pass", "histogram"])
+@pytest.mark.parametrize("strategy", ["single_pass", "multi_pass", "histogram", "hash", "sort"])
 def test_every_strategy_merges_segments(segments, monkeypatch, strategy):
     table = gk.upload(FRAME)
     monkeypatch.undo()  # so that the partials fit a binding
     with gk.Config(strategy=strategy):
         assert_same(grouped(table).collect(), grouped(FRAME.lazy()).collect())
     assert gk.last_run().strategy == strategy
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        lambda t: t.filter(pl.col("row") > 7).sort("flag", x % 7, maintain_order=True),
+        lambda t: (
+            t.filter("flag").head(400).group_by("key", maintain_order=True).agg(x.last(), pl.col("price").first())
+        ),
+        lambda t: t.group_by("key", maintain_order=True).agg(
+            x.median(), pl.col("flag").n_unique(), pl.col("price").last()
+        ),
+    ],
+    ids=["rows", "after a slice", "groups"],
+)
+def test_sorts_and_gathers_cross_segments(device, monkeypatch, query):
+    with monkeypatch.context() as patch:
+        shrink(patch, device, max_binding_bytes=2048)
+        table = gk.upload(FRAME)
+    assert_same(query(table).collect(), query(FRAME.lazy()).collect())
+
+
+def test_a_sort_larger_than_one_binding_falls_back(segments):
+    with gk.Config(strict=False):
+        assert "more than the device binds at once" in check(FRAME, lambda t: t.sort("x")).fallbacks[0]
 
 
 @pytest.mark.parametrize("kept", [None, pl.col("flag"), pl.col("row") > 800, pl.col("row") > 5000], ids=str)

@@ -123,6 +123,9 @@ class Queue(ABC):
     def _read(self, buffer: Buffer, nbytes: int) -> tuple[Bytes, float]:
         """Wait for the queue. Gives the bytes, and the seconds that kernels ran since the last read."""
 
+    def submit(self) -> None:  # noqa: B027, since most devices start a kernel as it is launched
+        """Start what was launched, without waiting. Any queue's later commands see its results."""
+
     def launch(self, kernel: Kernel, groups: int, arguments: Arguments) -> None:
         program = self.device.programs.get(kernel)
         if program is None:

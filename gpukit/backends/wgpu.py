@@ -141,6 +141,12 @@ class _WgpuQueue(Queue):
         entries = [{"binding": binding, "resource": buffer} for binding, buffer in enumerate(buffers)]
         self._dispatches.append((pipeline, self.device.gpu.create_bind_group(layout=layout, entries=entries), groups))
 
+    def submit(self) -> None:
+        dispatches, self._dispatches = self._dispatches, []
+        encoder = self.device.gpu.create_command_encoder()
+        _encode(encoder.begin_compute_pass(), dispatches)
+        self.device.gpu.queue.submit([encoder.finish()])
+
     def _read(self, buffer: Buffer, nbytes: int) -> tuple[Bytes, float]:
         gpu, size = self.device.gpu, padded(nbytes)
         dispatches, self._dispatches = self._dispatches, []
@@ -150,12 +156,7 @@ class _WgpuQueue(Queue):
         clock = gpu.create_query_set(type="timestamp", count=2) if timed else None
         if dispatches:
             stamps = {"query_set": clock, "beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
-            compute = encoder.begin_compute_pass(timestamp_writes=stamps if timed else None)
-            for pipeline, bindings, groups in dispatches:
-                compute.set_pipeline(pipeline)
-                compute.set_bind_group(0, bindings)
-                compute.dispatch_workgroups(groups)
-            compute.end()
+            _encode(encoder.begin_compute_pass(timestamp_writes=stamps if timed else None), dispatches)
         targets = [self._copy_out(encoder, buffer.handle, size)]
         if timed:
             ticks = self.device.create(16, _USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
@@ -175,3 +176,11 @@ class _WgpuQueue(Queue):
         target = self.device.create(nbytes, _USAGE.MAP_READ | _USAGE.COPY_DST)
         encoder.copy_buffer_to_buffer(source, 0, target, 0, nbytes)
         return target
+
+
+def _encode(compute: Any, dispatches: list[tuple[Any, Any, int]]) -> None:
+    for pipeline, bindings, groups in dispatches:
+        compute.set_pipeline(pipeline)
+        compute.set_bind_group(0, bindings)
+        compute.dispatch_workgroups(groups)
+    compute.end()

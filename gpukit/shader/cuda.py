@@ -53,7 +53,8 @@ class CudaRenderer(Renderer):
             offset += (memory.length or 0) * memory.type.bits // 8
 
     def read(self, value: Value, index: str) -> str:
-        return f"((const {value.type}*){value.attribute})[{index}]"
+        cell = f"((const {value.type}*){value.attribute})[{index}]"
+        return f"__ldcs(&{cell})" if value.attribute in self.kernel.streamed else cell
 
     def expression(self, value: Value, args: list[str]) -> str:
         if value.type.kind == "i" and value.op in ("add", "sub", "mul", "shl"):  # signed overflow is undefined in C

@@ -61,6 +61,7 @@ class Kernel:
     shared: tuple[Memory, ...]
     features: frozenset[str]  # of "int64", "float32", "float64" and "atomic64"
     body: tuple[Statement, ...]
+    streamed: frozenset[str] = frozenset()  # a hint: these inputs are read once, so caches need not keep them
 
     @property
     def buffers(self) -> tuple[str, ...]:

@@ -1,10 +1,11 @@
-"""Polars queries on the GPU.
+"""Polars queries and sparse products on the GPU.
 
 table = gpukit.upload(frame)
 table.group_by("zone").agg(pl.col("tip").mean()).collect()
 gpukit.last_run()
 """
 
+from gpukit import sparse
 from gpukit.backends.array import Array, to_device
 from gpukit.backends.discovery import DeviceInfo, devices
 from gpukit.backends.ledger import Transfers, no_downloads, transfers
@@ -31,6 +32,7 @@ __all__ = [
     "history",
     "last_run",
     "no_downloads",
+    "sparse",
     "to_device",
     "transfers",
     "upload",

@@ -23,6 +23,8 @@ _PIECES_PER_THREAD = 16
 # Renumbering columns costs each product a pass over x. With fewer than these, x stays in the cache anyway.
 _RENUMBERED_COLUMNS = 1 << 20
 _RENUMBERED_DEGREE = 4
+# What "paths", "tiles" and "joins" take for each entry, rounded up.
+_PATH_BITS = 5
 
 
 class Joins(NamedTuple):
@@ -156,7 +158,10 @@ def _renumber_columns(conversion: Conversion) -> tuple[Array | None, dict[str, B
     ends, weights = np.cumsum(sizes), np.cumsum(sizes * 2.0 ** np.arange(len(sizes))[::-1])
     if np.interp(columns / 8, np.r_[0, ends], np.r_[0, weights]) < weights[-1] / 2:
         return None, {}
-    device = queue.device
+    # The list of columns must fit in what narrow columns and values save over the CSR arrays.
+    values, device = conversion.values, queue.device
+    if 32 * ends[-1] > entries * (32 - _PATH_BITS - bits_for(int(ends[-1])) + 8 * values.dtype.itemsize - values.bits):
+        return None, {}
     order, ranks = device.allocate(4 * int(ends[-1])), device.allocate(4 * columns)
     arguments |= {"counters": queue.upload((ends - sizes)[::-1].astype(np.uint32)), "order": order, "ranks": ranks}
     queue.launch(spmv_columns.rank_columns(places=True), groups_for(columns), arguments)

@@ -71,9 +71,9 @@ def find_keys(
             launch_lanes(queue, spmv_pack.find_strangers(length, key), {**segment, **known})
         cells = queue.download(table, table.nbytes, metadata=True).view(np.uint32).reshape(-1, len(key) + 1)
         if not cells[:, 0].any():
-            return keys
+            break
         keys = np.unique(np.concatenate([keys, cells[cells[:, 0] == 1, 1:]]), axis=0)
-    return None
+    return keys if len(keys) <= most else None
 
 
 def key_arguments(queue: Queue, keys: Keys) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Row-wise expressions give Polars' values to the bit, and its dtypes, nulls and errors."""
 
-import itertools
 import math
 import operator
 from datetime import UTC, date, datetime, time, timedelta
@@ -11,6 +10,7 @@ import polars as pl
 import pytest
 from oracle import check
 from polars import col, lit, when
+from rowwise import check_each, check_raises_as_polars, decimals, pairs, physical
 
 import gpukit as gk
 
@@ -22,33 +22,8 @@ COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, 
 a, b, v = col("a"), col("b"), col("v")
 
 
-def check_each(frame, *exprs):
-    """In one select, so that few kernels are compiled."""
-    return check(frame, lambda t: t.select(expr.alias(f"x{number}") for number, expr in enumerate(exprs)), exact=True)
-
-
 def values(frame, expr):
     return gk.upload(frame).select(expr).collect().to_series().to_list()
-
-
-def pairs(numbers, dtype):
-    return pl.DataFrame(list(itertools.product(numbers, repeat=2)), {"a": dtype, "b": dtype}, orient="row")
-
-
-def physical(dtype, *numbers):
-    return pl.Series(numbers, dtype=pl.Int64).cast(dtype)
-
-
-def decimals(*texts, digits=(12, 2)):
-    return pl.Series([text and Decimal(text) for text in texts], dtype=pl.Decimal(*digits))
-
-
-def check_raises_as_polars(frame, query):
-    with pytest.raises(pl.exceptions.PolarsError) as theirs:
-        query(frame.lazy()).collect(engine="in-memory")
-    with pytest.raises(theirs.type) as ours:
-        query(gk.upload(frame)).collect()
-    assert str(ours.value).splitlines()[0] == str(theirs.value).splitlines()[0]
 
 
 @pytest.mark.parametrize(
@@ -343,10 +318,10 @@ def test_slices_and_projections(backend, query):
     [
         a.cum_sum(),
         a - a.mean(),
-        a.cast(pl.String),
+        (a * 2**40).cast(pl.String),
         a.cast(pl.Int128) * I64_MAX * 4,
-        v.sin(),
-        col("s").str.len_chars() + a,
+        v.arcsinh(),
+        col("s").str.split("/"),
     ],
     ids=str,
 )

@@ -6,6 +6,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 from oracle import check
+from rowwise import check_sql, select_list
 
 import gpukit as gk
 
@@ -24,11 +25,6 @@ FRAME = pl.DataFrame(
         "clock": [time(hour) for hour in range(6)],
     }
 )
-
-
-def select_list(expressions):
-    """From expressions that semicolons part."""
-    return ", ".join(f"{each} AS x{number}" for number, each in enumerate(expressions.split(";")))
 
 
 @pytest.mark.parametrize(
@@ -68,7 +64,7 @@ def select_list(expressions):
     ],
 )
 def test_expressions(backend, expressions):
-    check(FRAME, lambda t: t.sql(f"SELECT {select_list(expressions)} FROM self"), exact=True)
+    check_sql(FRAME, expressions)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +116,7 @@ def test_errors_are_polars_own(backend, expression, error):
         gk.upload(FRAME).sql(f"SELECT {expression} FROM self").collect()
 
 
-@pytest.mark.parametrize("expressions", ["f % 2; price % 2", "d + INTERVAL '1 month'", "STDDEV(f); COUNT(DISTINCT s)"])
+@pytest.mark.parametrize("expressions", ["f % 2", "CAST(ts AS TEXT)", "STDDEV(f); COUNT(DISTINCT s)"])
 def test_what_the_device_cannot_do_is_still_right(simulator, expressions):
     with gk.Config(strict=False):
         check(FRAME, lambda t: t.sql(f"SELECT {select_list(expressions)} FROM self"))

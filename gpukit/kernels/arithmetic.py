@@ -1,13 +1,16 @@
 """Arithmetic that is defined for every operand, and the same on every device."""
 
-from gpukit.kernels import floats
-from gpukit.shader.values import Value, constant
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpukit.kernels import floats, words
+from gpukit.shader.values import FALSE, Value, constant
 
 
 def wrap(x: Value, bits: int) -> Value:
     """Overflow as an integer of 8 or 16 bits would."""
     spare = x.type.bits - bits
-    return x << spare >> spare
+    return x << spare >> spare if spare else x
 
 
 def absolute(x: Value) -> Value:
@@ -37,12 +40,45 @@ def floored_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     return quotient - overshot.cast(a.type), remainder + overshot.select(b, 0)
 
 
-def nearest_quotient(a: Value, b: Value) -> Value:
-    """The whole number nearest to a / b. A tie goes to the even one."""
-    dividend, divisor = absolute(a).bits(), absolute(b).bits()
-    quotient, remainder = truncated_divmod(dividend, divisor)
-    size = (quotient + (remainder + (quotient & 1) > divisor - remainder).cast(quotient.type)).bitcast(a.type)
-    return ((a ^ b) < 0).select(-size, size)
+def reciprocal(divisor: int, bits: int) -> tuple[int, int]:
+    """The multiplier and the shift for `floored_quotient`. The divisor is positive, as a signed number."""
+    shift = (divisor - 1).bit_length()
+    return -(-(1 << bits - 1 + shift) // divisor), shift
+
+
+def floored_quotient(a: Value, multiplier: Value, shift: Value, *, may_be_negative: bool) -> Value:
+    """Divides a signed number by multiplying, after Granlund and Montgomery. No GPU divides integers in hardware."""
+    sign = a >> a.type.bits - 1 if may_be_negative else constant(0, a.type)  # a // d is ~(~a // d)
+    factor = words.split_words((a ^ sign).bits() << 1)
+    high = words.multiply(factor, words.split_words(multiplier), 2 * len(factor))[len(factor) :]
+    return ((high[0] if len(high) == 1 else words.join_words(*high)) >> shift).bitcast(a.type) ^ sign
+
+
+class Fraction(NamedTuple):
+    """What rounding asks about a quotient and its floor."""
+
+    negative: Value
+    odd: Value  # of the floor
+    inexact: Value
+    half_or_more: Value
+    more_than_half: Value
+
+
+# For each way to round: whether it gives one more than the floor.
+ROUNDS_UP: dict[str, Callable[[Fraction], Value]] = {
+    "floor": lambda _: FALSE,
+    "ceil": lambda x: x.inexact,
+    "to_zero": lambda x: x.inexact & x.negative,
+    "half_to_even": lambda x: x.more_than_half | x.half_or_more & x.odd,
+    "half_away_from_zero": lambda x: x.more_than_half | x.half_or_more & ~x.negative,
+}
+
+
+def rounded_quotient(a: Value, b: Value, floor: Value, mode: str) -> Value:
+    """`a / b` for a positive `b`, given its floor."""
+    rest = a - floor * b
+    fraction = Fraction(floor < 0, (floor & 1).ne(0), rest.ne(0), rest >= b - rest, rest > b - rest)
+    return floor + ROUNDS_UP[mode](fraction).cast(floor.type)
 
 
 def nearest_whole(x: Value, *, ties_to_even: bool = True) -> Value:

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable
-from fractions import Fraction
 from functools import reduce
 from typing import Any
 
@@ -12,20 +11,23 @@ import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.kernels import arithmetic, floats
+from gpukit.query import decimals, host
+from gpukit.query.exact import Exact
 from gpukit.query.plan import Node, unsupported
-from gpukit.query.terms import Bindings, Literal, Operand, Term, fits, limits, machine_type
-from gpukit.shader.types import F64, I64
-from gpukit.shader.values import Value
+from gpukit.query.terms import Bindings, Literal, Operand, Term, fits, limits, machine_type, validity
+from gpukit.query.terms import scale_of as scale_of
+from gpukit.shader.types import F64, I32
+from gpukit.shader.values import Value, constant
 from gpukit.table.arrow import PHYSICAL, WIDE
 from gpukit.table.encoding import Encoding
 
 _RING: dict[str, Callable[[Any, Any], Any]] = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
-_MAX_EXPONENT = 9  # up to here Polars multiplies, too
-# Each way to round a quotient: in a kernel, and of an exact fraction.
-_ROUNDINGS: dict[str, tuple[Callable[[Value, Value], Value], Callable[[Fraction], int]]] = {
-    "down": (lambda a, b: arithmetic.floored_divmod(a, b)[0], math.floor),
-    "toward_zero": (lambda a, b: arithmetic.truncated_divmod(a, b)[0], math.trunc),
-    "nearest": (arithmetic.nearest_quotient, round),
+MAX_EXPONENT = 9  # up to here Polars multiplies, too
+_MAX_DIGITS = 22  # up to here a Float64 holds a power of ten
+_FLOAT_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+    "to_zero": Value.trunc,
+    "half_to_even": arithmetic.nearest_whole,
+    "half_away_from_zero": lambda x: arithmetic.nearest_whole(x, ties_to_even=False),
 }
 
 
@@ -39,49 +41,64 @@ def integer(dtype: pl.DataType, code: Value, valid: Value, low: int, high: int) 
     return Term(arithmetic.wrap(code, bits), valid, Encoding(dtype), low, high)
 
 
+def wrapped(number: Exact, dtype: pl.DataType, valid: Value) -> Term:
+    return integer(dtype, number.code.cast(machine_type(dtype)), valid, number.low, number.high)
+
+
 def binary(bindings: Bindings, node: Node, left: Operand, right: Operand, *guards: Operand) -> Term:
-    op, dtype, types = node.op, node.dtype, (left.dtype, right.dtype)
+    op, dtype = node.op, node.dtype
     if dtype.is_float() and left.dtype == right.dtype and not (left.dtype.is_decimal() or left.dtype.is_temporal()):
         return _float(bindings, node, left, right)
+    if dtype.is_decimal():
+        return decimals.binary(bindings, node, left, right, *guards)
+    is_count = op == "add" and left.dtype == right.dtype == pl.Boolean
+    if not (is_count or (dtype.is_integer() and left.dtype == right.dtype == dtype)):
+        raise unsupported(op, left.dtype, right.dtype)
+    if op not in _RING:
+        return _quotient(bindings, node, left, right)
     a, b = bindings.plain(left), bindings.plain(right)
-    if dtype.is_decimal() and all(each.is_decimal() or each.is_integer() for each in types):
-        return _decimal(bindings, node, a, b, guards)
-    if op == "add" and left.dtype == right.dtype == pl.Boolean:
-        a, b = (term._replace(code=term.code.cast(machine_type(dtype))) for term in (a, b))
-    elif not (dtype.is_integer() and left.dtype == right.dtype == dtype):
-        raise unsupported(op, *types)
-    return _ring(op, dtype, a, b) if op in _RING else _quotient(op, a, b)
+    corners = [_RING[op](x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
+    code = _RING[op](*(term.code.cast(machine_type(dtype)) for term in (a, b)))
+    return integer(dtype, code, a.valid & b.valid, min(corners), max(corners))
 
 
-def power(bindings: Bindings, node: Node, base: Operand, exponent: Operand) -> Term:
-    """Small whole powers, by multiplying."""
-    times = exponent.value if isinstance(exponent, Literal) else None
-    if times not in range(1, _MAX_EXPONENT + 1) or base.dtype != node.dtype or base.dtype.is_decimal():
-        raise UnsupportedError(f"`pow` runs on the device only with a literal exponent from 1 to {_MAX_EXPONENT}")
+def _quotient(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Term:
+    """Integer division and remainder, floored or (in SQL) truncated. By zero they are null."""
+    floored, is_quotient = node.op in ("floordiv", "mod"), node.op in ("floordiv", "trunc_int_div")
+    a, b = Exact.of(bindings, left), Exact.of(bindings, right)
+    result = (a.over if is_quotient else a.modulo)(b, "floor" if floored else "to_zero")
+    x, y = bindings.plain(left), bindings.plain(right)
+    if b.is_literal and b.low >= 0 and not (a.above or b.above):
+        code = result.code.cast(x.code.type)
+    else:  # the dtype's own width serves, since these wrap
+        quotient, rest = (arithmetic.floored_divmod if floored else arithmetic.truncated_divmod)(x.code, y.code)
+        code = quotient if is_quotient else rest
+    return integer(node.dtype, code, x.valid & y.valid & y.code.ne(0), result.low, result.high)
+
+
+def multiplied_out(bindings: Bindings, node: Node, base: Operand, times: int) -> Term:
     product = node._replace(op="mul")
-    return reduce(lambda a, b: binary(bindings, product, a, b), [bindings.plain(base)] * int(times or 0))
+    return reduce(lambda a, b: binary(bindings, product, a, b), [bindings.plain(base)] * times)
 
 
-def whole(bindings: Bindings, node: Node, operand: Operand) -> Term:
-    """`floor` and `ceil`."""
-    if not (operand.dtype.is_float() or operand.dtype.is_integer()) or operand.dtype != node.dtype:
+def rounded(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> Term:
+    """`floor`, `ceil`, `truncate` and `round`.
+
+    As Polars does it to floats: scale in Float64, round, scale back, and keep the value if that overflows.
+    """
+    options = host.options_of(node)
+    digits, mode = options.get("decimals", 0), options.get("mode", "to_zero" if node.op == "truncate" else node.op)
+    if mode not in arithmetic.ROUNDS_UP or digits > _MAX_DIGITS or not operand.dtype.is_numeric():
         raise unsupported(node.op, operand.dtype)
+    if operand.dtype.is_decimal():
+        return decimals.rounded(bindings, node, operand, digits, mode, guards)
     term = bindings.plain(operand)
     if term.dtype.is_integer():
         return term
-    return _floor(term) if node.op == "floor" else _negated(_floor(_negated(term)))
-
-
-def round_to(bindings: Bindings, node: Node, operand: Operand) -> Term:
-    """As Polars does it: scale in Float64, round, scale back, and keep the value if that overflows."""
-    (digits, mode), term = node.option, bindings.plain(operand)
-    if term.dtype.is_integer():
-        return term
-    if not term.dtype.is_float() or digits > 22 or mode not in ("half_to_even", "half_away_from_zero"):
-        raise unsupported(node.op, term.dtype)
+    if mode not in _FLOAT_ROUNDINGS:
+        return _floor(term) if mode == "floor" else _negated(_floor(_negated(term)))
     scale = bindings.literal(10**digits, F64)
-    nearest = arithmetic.nearest_whole(term.code.cast(F64) * scale, ties_to_even=mode == "half_to_even")
-    code = (nearest / scale).cast(term.code.type)
+    code = (_FLOAT_ROUNDINGS[mode](term.code.cast(F64) * scale) / scale).cast(term.code.type)
     # Scaling there and back may move a large value by its last place.
     slack = 1 + max(-term.low, term.high) / 2**20
     low, high = (term.low - slack, term.high + slack) if math.isfinite(slack) else (-math.inf, math.inf)
@@ -89,15 +106,19 @@ def round_to(bindings: Bindings, node: Node, operand: Operand) -> Term:
 
 
 def negate(bindings: Bindings, node: Node, operand: Operand) -> Term:
+    if operand.dtype.is_decimal():
+        return (-Exact.of(bindings, operand)).term(node.dtype, validity(operand))
     term = bindings.plain(operand)
     if term.dtype.is_float():
         return _negated(term)
-    if not (term.dtype.is_signed_integer() or isinstance(term.dtype, pl.Duration | pl.Decimal)):
+    if not (term.dtype.is_signed_integer() or isinstance(term.dtype, pl.Duration)):
         raise unsupported(node.op, term.dtype)
     return integer(term.dtype, -term.code, term.valid, -term.high, -term.low)
 
 
 def absolute(bindings: Bindings, node: Node, operand: Operand) -> Term:
+    if operand.dtype.is_decimal():
+        return abs(Exact.of(bindings, operand)).term(node.dtype, validity(operand))
     term = bindings.plain(operand)
     low, high = max(term.low, -term.high, 0), max(-term.low, term.high)
     if term.dtype.is_float():
@@ -107,66 +128,21 @@ def absolute(bindings: Bindings, node: Node, operand: Operand) -> Term:
     return integer(term.dtype, arithmetic.absolute(term.code), term.valid, low, high)
 
 
-def _ring(op: str, dtype: pl.DataType, a: Term, b: Term) -> Term:
-    corners = [_RING[op](x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
-    return integer(dtype, _RING[op](a.code, b.code), a.valid & b.valid, min(corners), max(corners))
-
-
-def _divided(dtype: pl.DataType, a: Term, b: Term, rounding: str) -> Term:
-    """The rounded quotient, where the divisor is not zero."""
-    in_kernel, exactly = _ROUNDINGS[rounding]
-    divisors = [y for y in (b.low, b.high, -1, 1) if y and b.low <= y <= b.high] or [1]
-    corners = [exactly(Fraction(x, y)) for x in (a.low, a.high) for y in divisors]
-    return integer(dtype, in_kernel(a.code, b.code), a.valid & b.valid, min(corners), max(corners))
-
-
-def _quotient(op: str, a: Term, b: Term) -> Term:
-    """Integer division and remainder, floored or (in SQL) truncated. By zero they are null."""
-    floored, valid = op in ("floordiv", "mod"), a.valid & b.valid & b.code.ne(0)
-    if op in ("floordiv", "trunc_int_div"):
-        return _divided(a.dtype, a, b, "down" if floored else "toward_zero")._replace(valid=valid)
-    _, remainder = (arithmetic.floored_divmod if floored else arithmetic.truncated_divmod)(a.code, b.code)
-    if floored:
-        return integer(a.dtype, remainder, valid, min(b.low + 1, 0), max(b.high - 1, 0))
-    most = max(-b.low, b.high, 1) - 1
-    return integer(a.dtype, remainder, valid, max(-most, min(a.low, 0)), min(most, max(a.high, 0)))
-
-
-def scale_of(dtype: pl.DataType) -> int:
-    return dtype.scale if isinstance(dtype, pl.Decimal) else 0
-
-
-def divided(bindings: Bindings, term: Term, divisor: int, rounding: str) -> Term:
-    """Signed 64-bit whole numbers over a positive divisor, as Int64."""
-    return _divided(pl.Int64(), term, bindings.plain(Literal(pl.Int64(), divisor)), rounding)
-
-
-def rescaled(bindings: Bindings, term: Term, scale: int) -> Term:
-    """Integers or decimals as decimals of another scale."""
-    dtype, shift = pl.Decimal(38, min(scale, 38)), scale - scale_of(term.dtype)
-    if shift < 0:
-        return divided(bindings, term, 10**-shift, "nearest")._replace(encoding=Encoding(dtype))
-    low, high = term.low * 10**shift, term.high * 10**shift
-    if not (fits(low, high, dtype) and shift <= 18 and scale <= 38):
-        raise UnsupportedError(f"{term.dtype} values may not fit 64 bits as {dtype}")
-    code = term.code.cast(I64) * (bindings.literal(10**shift, I64) if shift else 1)
-    return Term(code, term.valid, Encoding(dtype), low, high)
-
-
-def _decimal(bindings: Bindings, node: Node, a: Term, b: Term, guards: tuple[Operand, ...]) -> Term:
-    """The exact result, rounded half to even. Dividing by zero is an error."""
-    op, dtype, scale, scales = node.op, node.dtype, scale_of(node.dtype), (scale_of(a.dtype), scale_of(b.dtype))
-    if op in ("add", "sub") and scale == max(scales):
-        return _ring(op, dtype, rescaled(bindings, a, scale), rescaled(bindings, b, scale))
-    if op in ("mul", "decimal_mul") and sum(scales) <= 38:
-        a, b = rescaled(bindings, a, scales[0]), rescaled(bindings, b, scales[1])
-        return rescaled(bindings, _ring("mul", pl.Decimal(38, sum(scales)), a, b), scale)
-    if op in ("truediv", "decimal_div") and scale >= scales[0]:
-        a, b = rescaled(bindings, a, scale + scales[1]), rescaled(bindings, b, scales[1])
-        if b.low <= 0 <= b.high:
-            bindings.fail(a.valid & b.valid & b.code.eq(0), guards)
-        return _divided(dtype, a, b, "nearest")
-    raise unsupported(op, a.dtype, b.dtype)
+def sign(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> Term:
+    """A float's zeros and NaNs stay as they are."""
+    if not operand.dtype.is_numeric():
+        raise unsupported(node.op, operand.dtype)
+    if operand.dtype.is_float():
+        term = bindings.plain(operand)
+        x = term.code
+        unit = floats.is_negative(x).select(constant(-1, x.type), 1)
+        return term._replace(code=(floats.is_nan(x) | floats.magnitude(x).eq(0)).select(x, unit), low=-1.0, high=1.0)
+    number, valid = Exact.of(bindings, operand), validity(operand)
+    code = number.is_negative().select(constant(-1, I32), (~number.is_zero()).cast(I32))
+    low, high = (min(max(end, -1), 1) for end in (number.low, number.high))
+    signs = Term(code, valid, Encoding(pl.Int32()), low, high)
+    result = Exact.of(bindings, signs) * int(10 ** scale_of(node.dtype))
+    return decimals.checked(result, node.dtype, valid, guards)
 
 
 def _float(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Term:
@@ -179,19 +155,19 @@ def _float(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Ter
         left = Literal(dtype, -0.0)
     a, b = (_as_float(bindings.plain(operand), dtype) for operand in (left, right))
     if op in _RING:
-        return _rounded(op, a, b)
+        return _operation(op, a, b)
     if op not in ("truediv", "floordiv", "mod"):
         raise unsupported(op, left.dtype, right.dtype)
     if isinstance(right, Literal) and right.value is not None:
         with np.errstate(all="ignore"):
             inverse = 1 / a.code.type.numpy.type(right.value)
-        quotient = _rounded("mul", a, bindings.plain(Literal(dtype, float(inverse))))
+        quotient = _operation("mul", a, bindings.plain(Literal(dtype, float(inverse))))
     else:
-        quotient = _rounded("div", a, b)
+        quotient = _operation("div", a, b)
     if op == "truediv":
         return quotient
     floor = _floor(quotient)
-    return floor if op == "floordiv" else _rounded("sub", a, _rounded("mul", b, floor))
+    return floor if op == "floordiv" else _operation("sub", a, _operation("mul", b, floor))
 
 
 def _floor(term: Term) -> Term:
@@ -208,7 +184,7 @@ def _as_float(term: Term, dtype: pl.DataType) -> Term:
     return Term(term.code.cast(machine_type(dtype)), term.valid, Encoding(dtype), float(term.low), float(term.high))
 
 
-def _rounded(op: str, a: Term, b: Term) -> Term:
+def _operation(op: str, a: Term, b: Term) -> Term:
     """Rounding never reorders, so the bounds are the operation's own results at the corners."""
     function = _RING.get(op, operator.truediv)
     code = function(a.code, b.code)

@@ -7,22 +7,24 @@ import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.kernels import arithmetic, floats
-from gpukit.query.arithmetic import divided, integer, scale_of
+from gpukit.query import decimals
+from gpukit.query.arithmetic import integer
+from gpukit.query.exact import Exact
 from gpukit.query.plan import Node, unsupported
-from gpukit.query.terms import Bindings, Operand, Term, fits, limits, machine_type, truth
-from gpukit.shader.types import F32, F64, I64
+from gpukit.query.terms import Bindings, Operand, Term, fits, limits, machine_type, scale_of, truth
+from gpukit.shader.types import F32, F64
 from gpukit.shader.values import TRUE, Value, bit_pattern
 from gpukit.table.arrow import WIDE
 from gpukit.table.encoding import Encoding
 
-_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
-# The casts between times that only change the unit, and how each rounds to a coarser one.
+PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+# The casts between times that only change the unit, and how each rounds to a coarser one. All ignore zones.
 _TIME_ROUNDINGS = {
-    (pl.Date, pl.Datetime): "down",
-    (pl.Datetime, pl.Date): "down",
-    (pl.Datetime, pl.Datetime): "down",
-    (pl.Duration, pl.Duration): "toward_zero",
-    (pl.Time, pl.Duration): "toward_zero",
+    (pl.Date, pl.Datetime): "floor",
+    (pl.Datetime, pl.Date): "floor",
+    (pl.Datetime, pl.Datetime): "floor",
+    (pl.Duration, pl.Duration): "to_zero",
+    (pl.Time, pl.Duration): "to_zero",
 }
 _COUNTS = (pl.Date, pl.Datetime, pl.Duration)  # times that any whole number can stand for
 
@@ -31,9 +33,15 @@ def cast(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> 
     """A value that does not fit becomes null or, in a strict cast, fails if its row meets the guards."""
     term = operand if isinstance(operand, Term) else bindings.plain(operand)
     source, target, wraps = term.dtype, node.dtype, node.option == "wrap"
+    machine_type(source)
     machine_type(target)
     if source == target:
         return term
+    if isinstance(target, pl.Boolean) and source.is_decimal():
+        return truth(~Exact.of(bindings, term).is_zero(), term.valid)
+    if isinstance(target, pl.Time) and isinstance(source, pl.Datetime):
+        per_day = PER_DAY[source.time_unit]
+        return (Exact.of(bindings, term).modulo(per_day) * (PER_DAY["ns"] // per_day)).term(target, term.valid)
     if isinstance(target, pl.Boolean) and source.is_numeric():
         code = bindings.plain(term).code
         return truth((floats.magnitude(code) if source.is_float() else code).ne(0), term.valid)
@@ -42,7 +50,7 @@ def cast(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> 
     if source.is_float():
         result, fit = _from_float(bindings, bindings.plain(term), target, wraps=wraps)
     elif (units := _units(source, target)) is not None:
-        result, fit = _converted(bindings, bindings.plain(term), target, *units)
+        result, fit = _converted(bindings, term, target, *units)
     elif target.is_integer() or (isinstance(target, _COUNTS) and not source.is_temporal() and not source.is_decimal()):
         result, fit = _narrowed(bindings, term, target, wraps=wraps and target.is_integer())
     else:
@@ -54,6 +62,10 @@ def cast(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> 
     return result._replace(valid=result.valid & fit)
 
 
+def lenient(bindings: Bindings, operand: Operand, dtype: pl.DataType) -> Term:
+    return cast(bindings, Node("cast", dtype, option="null"), operand)
+
+
 def to_physical(bindings: Bindings, node: Node, operand: Operand) -> Term:
     term = bindings.plain(operand)
     return term._replace(encoding=Encoding(node.dtype))
@@ -62,36 +74,31 @@ def to_physical(bindings: Bindings, node: Node, operand: Operand) -> Term:
 def _units(source: pl.DataType, target: pl.DataType) -> tuple[int, int, str] | None:
     """For a cast that changes the unit: how many of each make the same amount, and how it rounds."""
     if (source.is_decimal() or target.is_decimal()) and source.is_numeric() and target.is_numeric():
-        return 10 ** scale_of(source), 10 ** scale_of(target), "nearest" if target.is_decimal() else "toward_zero"
+        return 10 ** scale_of(source), 10 ** scale_of(target), "half_to_even" if target.is_decimal() else "to_zero"
     rounding = _TIME_ROUNDINGS.get((type(source), type(target)))
-    zones = {getattr(dtype, "time_zone", None) for dtype in (source, target)}
-    if rounding is None or (pl.Date in (source, target) and not zones <= {None, "UTC"}):
+    if rounding is None:
         return None
-    old, new = (1 if dtype == pl.Date else _PER_DAY[getattr(dtype, "time_unit", "ns")] for dtype in (source, target))
+    old, new = (1 if dtype == pl.Date else PER_DAY[getattr(dtype, "time_unit", "ns")] for dtype in (source, target))
     return old, new, rounding
 
 
 def _converted(
     bindings: Bindings, term: Term, target: pl.DataType, old: int, new: int, rounding: str
 ) -> tuple[Term, Value]:
-    if max(old // new, new // old) >= 2**63:
-        raise unsupported("cast", term.dtype, target)
-    if new <= old:
-        term = term if new == old else divided(bindings, term, old // new, rounding)
-        return _narrowed(bindings, term, target, wraps=False)
-    factor, (least, most) = new // old, limits(target)
-    least, most = -(-least // factor), most // factor
-    code = term.code.cast(I64) * bindings.literal(factor, I64)
-    low, high = term.low * factor, term.high * factor
-    return _within(bindings, Term(code, term.valid, Encoding(target), low, high), term, least, most)
+    number = Exact.of(bindings, term)
+    number = number * (new // old) if new >= old else number.over(old // new, rounding)
+    least, most = (-decimals.largest(target), decimals.largest(target)) if isinstance(target, WIDE) else limits(target)
+    least = max(least, 0) if target.is_unsigned_integer() else least
+    return number.bounded(least, most).term(target, term.valid), number.within(least, most)
 
 
 def _to_float(bindings: Bindings, term: Term, target: pl.DataType) -> Term:
     of, digits = machine_type(target), scale_of(term.dtype)
-    if digits > 22:
-        raise unsupported("cast", term.dtype, target)
     if of is F32 and term.dtype.is_decimal():
         return _to_float(bindings, bindings.plain(_to_float(bindings, term, pl.Float64())), target)
+    if term.dtype.is_decimal() and (digits > 22 or max(-term.low, term.high) > 2**53):  # it must round only once
+        code = Exact.of(bindings, term).nearest_float(10**digits)
+        return Term(code, term.valid, Encoding(target), term.low / 10**digits, term.high / 10**digits)
     is_whole = term.encoding.offset is not None and not term.encoding.digits
     if is_whole and max(-term.low, term.high) <= (2**53 if of is F64 else 2**24):
         # The stored codes already are those of a scaled float.

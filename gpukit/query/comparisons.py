@@ -9,12 +9,24 @@ import numpy as np
 import polars as pl
 
 from gpukit.kernels import floats, lookup
-from gpukit.query import dictionaries
-from gpukit.query.arithmetic import rescaled, scale_of
+from gpukit.query import decimals, dictionaries
+from gpukit.query.exact import Exact
 from gpukit.query.plan import Node, unsupported
-from gpukit.query.terms import Bindings, Literal, Operand, Term, fits, machine_type, truth, whole_number
+from gpukit.query.terms import (
+    Bindings,
+    Literal,
+    Operand,
+    Term,
+    is_wide,
+    limits,
+    machine_type,
+    scale_of,
+    truth,
+    validity,
+    whole_number,
+)
 from gpukit.shader.types import BOOL, U32
-from gpukit.shader.values import FALSE, TRUE, Value
+from gpukit.shader.values import FALSE, Value
 from gpukit.table.arrow import PHYSICAL, TEXT
 
 # Each comparison from "left >= right" and "left > right".
@@ -32,8 +44,8 @@ _CLOSED = {"both": ("ge", "le"), "left": ("ge", "lt"), "right": ("gt", "le"), "n
 
 def compare(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Term:
     if not node.op.endswith("_missing"):
-        return _compare(bindings, node.op, left, right)
-    same, a, b = _compare(bindings, "eq", left, right), validity(left), validity(right)
+        return compared(bindings, node.op, left, right)
+    same, a, b = compared(bindings, "eq", left, right), validity(left), validity(right)
     equal = same.code & a & b | ~a & ~b
     return truth(equal if node.op == "eq_missing" else ~equal)
 
@@ -41,14 +53,10 @@ def compare(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Te
 def bounds_of(bindings: Bindings, node: Node, x: Operand, low: Operand, high: Operand) -> tuple[Term, Term]:
     """The two comparisons of `is_between`."""
     lower, upper = _CLOSED[node.option[0]]
-    return _compare(bindings, lower, x, low), _compare(bindings, upper, x, high)
+    return compared(bindings, lower, x, low), compared(bindings, upper, x, high)
 
 
-def validity(operand: Operand) -> Value:
-    return operand.valid if isinstance(operand, Term) else FALSE if operand.value is None else TRUE
-
-
-def _compare(bindings: Bindings, op: str, left: Operand, right: Operand) -> Term:
+def compared(bindings: Bindings, op: str, left: Operand, right: Operand) -> Term:
     valid, types = validity(left) & validity(right), (left.dtype, right.dtype)
     if valid is FALSE:
         return truth(FALSE, FALSE)
@@ -58,18 +66,27 @@ def _compare(bindings: Bindings, op: str, left: Operand, right: Operand) -> Term
             raise unsupported(op, *types)
         a, b = (term.code for term in dictionaries.unified(bindings, [left, right]))
         return truth(_OUTCOMES[op](a >= b, a > b), valid)
-    exact = all(dtype.is_decimal() or dtype.is_integer() for dtype in types)
-    if left.dtype != right.dtype and not exact:
+    if left.dtype != right.dtype and not all(map(decimals.is_exact, types)):
         raise unsupported(op, *types)
     if isinstance(left, Literal):
         op, left, right = _MIRRORED[op], right, left
-    if isinstance(left, Term) and isinstance(right, Literal):
+    if isinstance(left, Term) and isinstance(right, Literal) and not is_wide(left):
         return truth(_OUTCOMES[op](*_against_literal(bindings, left, right)), valid)
-    terms = [bindings.plain(left), bindings.plain(right)]
-    if left.dtype != right.dtype:
-        terms = [rescaled(bindings, term, max(map(scale_of, types))) for term in terms]
-    a, b = (_ordered(term.code) for term in terms)
+    if left.dtype != right.dtype or is_wide(left) or is_wide(right):
+        return truth(_OUTCOMES[op](*Exact.compare(*decimals.aligned(bindings, left, right))), valid)
+    a, b = (_ordered(bindings.plain(operand).code) for operand in (left, right))
     return truth(_OUTCOMES[op](a >= b, a > b), valid)
+
+
+def precedes(bindings: Bindings, a: Term, b: Term) -> Value:
+    """`a < b` as Rust has it, false beside a NaN. The terms share one encoding, whose codes are in order."""
+    if is_wide(a) or is_wide(b):
+        return Exact.of(bindings, b).compare(Exact.of(bindings, a))[1]
+    return (_ordered(a.code) < _ordered(b.code)) & ~is_nan(b)
+
+
+def is_nan(term: Term) -> Value:
+    return floats.is_nan(term.code) if term.code.type.kind == "f" else FALSE
 
 
 def _ordered(code: Value) -> Value:
@@ -111,13 +128,15 @@ def _against_literal(bindings: Bindings, term: Term, literal: Literal) -> tuple[
 def is_in(bindings: Bindings, node: Node, operand: Operand, listed: Operand) -> Term:
     if not (isinstance(operand, Term) and isinstance(listed, Literal) and listed.dtype == pl.List(operand.dtype)):
         raise unsupported("is_in", operand.dtype, listed.dtype)
+    machine_type(operand.dtype)
     if listed.value is None:
         return truth(FALSE, FALSE)
     dtype, values = operand.dtype, [value for value in listed.value if value is not None]
     if dtype.is_decimal():
         values = [whole_number(Literal(dtype, value)) for value in values]
     if not dtype.is_float():
-        values = [value for value in values if fits(value, value, dtype)]
+        least, most = limits(dtype)
+        values = [value for value in values if least <= value <= most]
     members = np.array(values, PHYSICAL[type(dtype)])
     offset = operand.encoding.offset
     if offset is not None and 0 < operand.bits <= 16:

@@ -1,15 +1,14 @@
-"""Three-valued logic, tests for null and NaN, and choices between values."""
+"""Three-valued logic, and tests for null and NaN."""
 
 import polars as pl
 
 from gpukit.kernels import floats
-from gpukit.query import dictionaries
 from gpukit.query.arithmetic import integer
-from gpukit.query.comparisons import bounds_of, validity
+from gpukit.query.comparisons import bounds_of
 from gpukit.query.plan import Node, unsupported
-from gpukit.query.terms import Bindings, Operand, Term, limits, truth
-from gpukit.shader.values import FALSE, TRUE, Value, apply
-from gpukit.table.arrow import TEXT, WIDE
+from gpukit.query.terms import Bindings, Operand, Term, limits, truth, validity
+from gpukit.shader.values import FALSE, TRUE, apply
+from gpukit.table.arrow import WIDE
 
 
 def connective(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Term:
@@ -64,30 +63,3 @@ def float_test(bindings: Bindings, node: Node, operand: Operand) -> Term:
     nan, finite = (floats.is_nan(term.code), floats.is_finite(term.code)) if term.dtype.is_float() else (FALSE, TRUE)
     tests = {"is_nan": nan, "is_not_nan": ~nan, "is_finite": finite, "is_infinite": ~nan & ~finite}
     return truth(tests[node.op], term.valid)
-
-
-def when(bindings: Bindings, node: Node, condition: Operand, chosen: Operand, otherwise: Operand) -> Term:
-    return _select(bindings.holds(condition), *_alike(bindings, node, chosen, otherwise))
-
-
-def coalesce(bindings: Bindings, node: Node, *operands: Operand) -> Term:
-    result, *others = _alike(bindings, node, *operands)
-    for other in others:
-        result = _select(result.valid, result, other)._replace(valid=result.valid | other.valid)
-    return result
-
-
-def _alike(bindings: Bindings, node: Node, *operands: Operand) -> list[Term]:
-    """The operands under one encoding."""
-    if any(operand.dtype != node.dtype for operand in operands):
-        raise unsupported(node.op, *(operand.dtype for operand in operands))
-    if isinstance(node.dtype, TEXT):
-        return dictionaries.unified(bindings, operands)
-    return [bindings.plain(operand) for operand in operands]
-
-
-def _select(condition: Value, a: Term, b: Term) -> Term:
-    seen = [term for term in (a, b) if term.valid is not FALSE] or [a]
-    low, high = min(term.low for term in seen), max(term.high for term in seen)
-    code, valid = condition.select(a.code, b.code), condition.select(a.valid, b.valid)
-    return Term(code, valid, a.encoding, low, high, a.has_nan or b.has_nan)

@@ -1,27 +1,46 @@
 """Turns the row-wise nodes of a query into terms."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import reduce
+from math import prod
 
 import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.kernels.rows import FIRST_ROW, ROW, SCAN_ROWS
-from gpukit.query import arithmetic, casts, comparisons, dictionaries, host, logic
-from gpukit.query.plan import Query, literal_value, unsupported
+from gpukit.query import (
+    arithmetic,
+    calendars,
+    casts,
+    choices,
+    clocks,
+    comparisons,
+    host,
+    logic,
+    tabulation,
+    transcendentals,
+)
+from gpukit.query.plan import Node, Query, literal_value, unsupported
+from gpukit.query.tabulation import MAX_ENTRIES, Tabulated
 from gpukit.query.terms import Bindings, Literal, Operand, Term, truth
 from gpukit.shader.types import U32
-from gpukit.shader.values import TRUE, Value
+from gpukit.shader.values import TRUE, Value, walk
 from gpukit.table.table import Column, Table
 
 # Each takes the bindings, the node, its operands and then its conditions.
 _DEFINITIONS: dict[str, Callable[..., Term]] = {
     "add sub mul truediv floordiv mod trunc_int_div trunc_rem decimal_mul decimal_div": arithmetic.binary,
-    "pow": arithmetic.power,
-    "floor ceil": arithmetic.whole,
-    "round": arithmetic.round_to,
+    "floor ceil round truncate": arithmetic.rounded,
     "neg": arithmetic.negate,
     "abs": arithmetic.absolute,
+    "sign": arithmetic.sign,
+    "pow": transcendentals.power,
+    "log": transcendentals.log,
+    "arctan2": transcendentals.arctan2,
+    " ".join(transcendentals.UNARY): transcendentals.unary,
+    " ".join(transcendentals.CIRCULAR): transcendentals.circular,
+    " ".join(transcendentals.FACTORS): transcendentals.scaled,
     "eq ne lt le gt ge eq_missing ne_missing": comparisons.compare,
     "is_in": comparisons.is_in,
     "is_between": logic.is_between,
@@ -30,28 +49,74 @@ _DEFINITIONS: dict[str, Callable[..., Term]] = {
     "is_not_true": logic.is_not_true,
     "is_null is_not_null": logic.null_test,
     "is_nan is_not_nan is_finite is_infinite": logic.float_test,
-    "when": logic.when,
-    "fill_null coalesce": logic.coalesce,
+    "when": choices.when,
+    "fill_null coalesce": choices.coalesce,
+    "clip": choices.clip,
+    "min_horizontal max_horizontal": choices.extreme,
+    "sum_horizontal mean_horizontal": choices.total,
+    "cut bin_intervals": choices.binned,
     "cast": casts.cast,
     "to_physical": casts.to_physical,
+    " ".join(clocks.PARTS): clocks.part,
+    " ".join(clocks.TOTALS): clocks.total,
+    "dt.truncate dt.round": clocks.truncate,
+    "dt.offset_by": clocks.offset_by,
+    "dt.replace_time_zone": clocks.replace_time_zone,
+    "dt.convert_time_zone dt.cast_time_unit": clocks.recast,
+    "dt.timestamp": clocks.timestamp,
+    "dt.combine": clocks.combine,
+    "datetime": clocks.datetime,
+    "duration": clocks.duration,
 }
 ROW_OPERATIONS = {op: function for ops, function in _DEFINITIONS.items() for op in ops.split()}
+# Of the kernel code for one row. Lavapipe, the slowest compiler, takes some seconds for so many.
+MAX_OPERATIONS = 6000
+# A table of so many entries is always worth making; a larger one only for as many rows.
+FEW_ENTRIES = 1 << 16
 
 
 class Lowering:
-    """The terms of some nodes, and of the query's filter."""
+    """The terms of some nodes, and of the query's filter.
+
+    A node has kernel code if there is any for it, and else a table. What is computed from one table
+    and literals alone becomes another table, so a chain of functions costs a row one lookup.
+    """
 
     def __init__(self, query: Query, table: Table, roots: Iterable[int]) -> None:
         self.query, self.table, self.bindings = query, table, Bindings()
         self.operands: dict[int, Operand] = {}
-        for index in query.needed([*query.filters, *roots], conditions=True):
-            self.operands[index] = self._lower(index)
+        self._tables: dict[int, Tabulated] = {}
+        self._enumerations: dict[tuple[int, int | None], Tabulated] = {}  # by node, and by length of cell
+        self._limit = min(max(table.rows, FEW_ENTRIES), MAX_ENTRIES)
+        wanted = [*query.filters, *roots]
+        needed = query.needed(wanted, conditions=True)
+        self._numbered = _numbered_keys(query, set(needed))
+        for index in needed:
+            if isinstance(result := self._lower(index), Tabulated):
+                self._tables[index] = result
+            else:
+                self.operands[index] = result
+        for index in wanted:
+            if index in self._numbered and index in self._tables:
+                self.operands[index] = tabulation.looked_up(self.bindings, self._tables[index], as_codes=True)
+        self._check_size([self._operand(index) for index in wanted])
         self.keep = self.all_hold(query.filters)
 
     def all_hold(self, conditions: Iterable[int]) -> Value:
-        return reduce(Value.__and__, (self.bindings.holds(self.operands[index]) for index in conditions), TRUE)
+        return reduce(Value.__and__, (self.bindings.holds(self._operand(index)) for index in conditions), TRUE)
 
-    def _lower(self, index: int) -> Operand:
+    def _check_size(self, operands: list[Operand]) -> None:
+        terms = (each for each in operands if isinstance(each, Term))
+        values = (value for term in terms for value in (term.code, term.valid, term.upper) if value is not None)
+        if len(walk([*values, *self.bindings.failures])) > MAX_OPERATIONS:
+            raise UnsupportedError(f"a row needs more than {MAX_OPERATIONS:,} operations, too many to compile")
+
+    def _operand(self, index: int) -> Operand:
+        if index not in self.operands:
+            self.operands[index] = tabulation.looked_up(self.bindings, self._tables[index])
+        return self.operands[index]
+
+    def _lower(self, index: int) -> Operand | Tabulated:
         node = self.query.nodes[index]
         if node.op == "literal":
             return Literal(node.dtype, literal_value(node))
@@ -62,29 +127,74 @@ class Lowering:
             return self.bindings.column(node.option, column)
         if node.op == "in_slice":
             return self._in_slice(*node.option)
-        operands = [self.operands[arg] for arg in node.args]
-        guards = [self.operands[arg] for arg in node.conditions]
-        varying = {arg: term for arg, term in zip(node.args, operands, strict=True) if isinstance(term, Term)}
-        if not varying:
-            return _as_literal(host.compute_early(self.query, {}, index))
-        (arg, term), *others = varying.items()
-        if not others and term.encoding.dictionary is not None and node.op not in ("is_null", "is_not_null"):
-            return self._of_text(index, arg, term, term.encoding.dictionary, guards)
-        if node.op not in ROW_OPERATIONS:
-            raise unsupported(node.op)
-        return ROW_OPERATIONS[node.op](self.bindings, node, *operands, *guards)
+        literals = {arg: each for arg in node.args if isinstance(each := self.operands.get(arg), Literal)}
+        if not (varying := [arg for arg in dict.fromkeys(node.args) if arg not in literals]):
+            return _as_literal(host.evaluate(node, [literals[arg] for arg in node.args]))
+        if node.op == "to_physical" and self.query.nodes[node.args[0]].dtype == pl.Categorical:
+            raise unsupported(node.op, pl.Categorical())  # Polars numbers categories as it meets them
+        if self._share_a_table(node, varying):
+            return self._tabulate(node, {arg: self._enumerated(arg) for arg in varying})
+        if index in self._numbered and node.op == "dt.truncate":
+            with suppress(UnsupportedError):
+                return self._through_table(node, varying, self._limit)
+        try:
+            if node.op not in ROW_OPERATIONS:
+                raise unsupported(node.op, *(self.query.nodes[arg].dtype for arg in varying))
+            return ROW_OPERATIONS[node.op](self.bindings, node, *map(self._operand, (*node.args, *node.conditions)))
+        except UnsupportedError as error:
+            is_calendar = node.op.startswith("dt.")
+            return self._through_table(node, varying, MAX_ENTRIES if is_calendar else self._limit, error)
 
-    def _of_text(self, index: int, arg: int, text: Term, dictionary: pl.Series, guards: list[Operand]) -> Term:
-        query, node = self.query, self.query.nodes[index]
-        if node.op == "to_physical":  # Polars' own codes are not ours
-            raise unsupported(node.op, text.dtype)
-        if is_strict := node.op == "cast" and node.option == "strict":  # an entry fails only if a row uses it
-            query = query._replace(nodes=(*query.nodes[:index], node._replace(option="null")))
-        result = dictionaries.mapped(
-            self.bindings, text, dictionary, lambda entries: host.compute_early(query, {arg: entries}, index)
-        )
-        if is_strict and result.valid is not text.valid:
-            self.bindings.fail(text.valid & ~result.valid, guards)
+    def _share_a_table(self, node: Node, varying: list[int]) -> bool:
+        if not all(arg in self._tables or self._is_text(arg) for arg in varying):
+            return False
+        if node.op in ("is_null", "is_not_null") and varying[0] not in self._tables:
+            return False
+        return len({self._enumerated(arg).domain for arg in varying}) == 1
+
+    def _is_text(self, index: int) -> bool:
+        return isinstance(term := self.operands[index], Term) and term.encoding.dictionary is not None
+
+    def _enumerated(self, index: int) -> Tabulated:
+        if index in self._tables:
+            return self._tables[index]
+        if (index, None) not in self._enumerations:
+            self._enumerations[index, None] = tabulation.enumerated(self.bindings, self._term(index))
+        return self._enumerations[index, None]
+
+    def _term(self, index: int) -> Term:
+        term = self._operand(index)
+        assert isinstance(term, Term)
+        return term
+
+    def _through_table(
+        self, node: Node, varying: list[int], limit: int, obstacle: UnsupportedError | None = None
+    ) -> Term | Tabulated:
+        """Raises the obstacle if the operands have too many values."""
+        first = node.args[0]
+        if length := calendars.cell_length(node, [self._operand(arg) for arg in node.args]):
+            if (first, length) not in self._enumerations:
+                self._enumerations[first, length] = calendars.cells(self.bindings, self._term(first), length, limit)
+            cells = self._enumerations[first, length]
+            result = self._tabulate(node, {first: cells})
+            if node.op in calendars.SHIFTS:
+                return calendars.shifted(self.bindings, self._term(first), cells, result, length)
+            return result
+        terms = [self._term(arg) for arg in varying]
+        if prod(tabulation.size_of(term) for term in terms) > limit:
+            raise obstacle or unsupported(node.op)
+        # A term may have far fewer values than the table that it came from has entries.
+        parts = [
+            tabulation.enumerated(self.bindings, term) if arg in self._tables else self._enumerated(arg)
+            for arg, term in zip(varying, terms, strict=True)
+        ]
+        return self._tabulate(node, dict(zip(varying, tabulation.combined(self.bindings, parts), strict=True)))
+
+    def _tabulate(self, node: Node, tables: dict[int, Tabulated]) -> Tabulated:
+        literals = {arg: each for arg in node.args if isinstance(each := self.operands.get(arg), Literal)}
+        result, fails = tabulation.applied(self.bindings, node, [tables.get(arg) or literals[arg] for arg in node.args])
+        if fails is not None:
+            self.bindings.fail(fails, map(self._operand, node.conditions))
         return result
 
     def _in_slice(self, offset: int, length: int) -> Term:
@@ -92,6 +202,12 @@ class Lowering:
         row, start = (FIRST_ROW + ROW, offset) if offset >= 0 else (SCAN_ROWS - 1 - FIRST_ROW - ROW, -offset - length)
         first, stop = (self.bindings.literal(min(max(end, 0), 2**32 - 1), U32) for end in (start, start + length))
         return truth((row >= first) & (row < stop))
+
+
+def _numbered_keys(query: Query, lowered: set[int]) -> set[int]:
+    """Times that no aggregate takes. As group keys they are numbered, since their values are far apart."""
+    keys = {key for key in query.keys or () if isinstance(query.nodes[key].dtype, pl.Date | pl.Datetime)}
+    return keys and keys - {arg for index, node in enumerate(query.nodes) if index not in lowered for arg in node.args}
 
 
 def _as_literal(series: pl.Series) -> Literal:

@@ -1,7 +1,7 @@
 """A column expression as kernel code, with what is known about its values."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -87,8 +87,29 @@ def whole_number(literal: Literal) -> int:
     return int(literal.value)
 
 
+def scale_of(dtype: pl.DataType) -> int:
+    return dtype.scale if isinstance(dtype, pl.Decimal) else 0
+
+
+def validity(operand: Operand) -> Value:
+    return operand.valid if isinstance(operand, Term) else FALSE if operand.value is None else TRUE
+
+
+def is_wide(operand: Operand) -> bool:
+    """Whether its values may not fit a plain code."""
+    if isinstance(operand, Term):
+        return operand.upper is not None
+    return operand.dtype.is_decimal() and operand.value is not None and abs(whole_number(operand)) >= 2**63
+
+
 def truth(code: Value, valid: Value = TRUE) -> Term:
     return Term(code, valid, BOOLEAN, 0, 1)
+
+
+def _single(term: Term) -> Term:
+    if is_wide(term):
+        raise UnsupportedError(f"this operation takes no {term.dtype.base_type()} that may need more than 64 bits")
+    return term
 
 
 class Bindings:
@@ -104,7 +125,7 @@ class Bindings:
         self.failures: list[Value] = []  # conditions under which Polars raises
         self._shared: dict[Hashable, Value] = {}
 
-    def literal(self, number: float, of: Type, *, owner: Value | None = None) -> Value:
+    def literal(self, number: float, of: Type, *, owner: Hashable = None) -> Value:
         """A parameter. One with an `owner` is made once, so that what uses it is computed once."""
         key = (owner, number, of)
         if owner is None or key not in self._shared:
@@ -113,11 +134,19 @@ class Bindings:
             self._shared[key] = parameter(name, of)
         return self._shared[key]
 
-    def table(self, entries: NDArray[Any]) -> Any:
+    def table(self, entries: NDArray[Any]) -> Callable[[Value], Value]:
         """A function from an index to that entry, as a Boolean or as unsigned bits."""
-        name = f"table{len(self.tables)}"
-        self.tables[name], bits = lookup.pack(entries)
-        return lambda index: unpack(name, bits, index)[0].ne(0) if bits == 1 else unpack(name, bits, index)[0]
+        (words, bits), name = lookup.pack(entries), f"table{len(self.tables)}"
+        # A table that fits one parameter needs no upload and no load.
+        word = self.literal(int(words[0]), U32) if bits < 32 and bits * len(entries) <= 32 else None
+        if word is None:
+            self.tables[name] = words
+
+        def entry(index: Value) -> Value:
+            found = unpack(name, bits, index)[0] if word is None else word >> index * bits & (1 << bits) - 1
+            return found.ne(0) if bits == 1 else found
+
+        return entry
 
     def column(self, name: str, column: Column) -> Term:
         code = self._plane(name, "codes", column.bits)
@@ -136,7 +165,7 @@ class Bindings:
         of = machine_type(operand.dtype)
         if isinstance(operand, Literal):
             return self._plain_literal(operand, of)
-        code, valid, encoding, low, high = operand[:5]
+        code, valid, encoding, low, high = _single(operand)[:5]
         if encoding.offset is None:
             return operand
         if of is BOOL:
@@ -166,7 +195,7 @@ class Bindings:
             dictionary = pl.Series([operand.value], dtype=operand.dtype).drop_nulls()
             valid = FALSE if operand.value is None else TRUE
             return Term(constant(0), valid, Encoding(operand.dtype, 0, dictionary=dictionary), 0, 0)
-        term = self.plain(operand) if isinstance(operand, Literal) else operand
+        term = self.plain(operand) if isinstance(operand, Literal) else _single(operand)
         if term.encoding.offset is not None:
             return term
         if term.code.type is BOOL:

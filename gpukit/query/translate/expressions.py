@@ -1,6 +1,5 @@
 """Turns Polars' expressions and literals into plan nodes."""
 
-import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,9 +8,8 @@ import polars as pl
 from polars._plr import _expr_nodes  # type: ignore[attr-defined]
 
 from gpukit.errors import UnsupportedError
-from gpukit.query import host
 from gpukit.query.plan import Node, unsupported
-from gpukit.query.translate import literals, reductions, times
+from gpukit.query.translate import functions, literals, reductions, times
 
 MAX_DEPTH, MAX_NODES = 150, 5000
 
@@ -22,14 +20,18 @@ _OPERATORS = {
         pair.split(":")
         for pair in """Plus:add Minus:sub Multiply:mul TrueDivide:truediv FloorDivide:floordiv Modulus:mod And:and
         LogicalAnd:and Or:or LogicalOr:or Xor:xor Eq:eq NotEq:ne Lt:lt LtEq:le Gt:gt GtEq:ge EqValidity:eq_missing
-        NotEqValidity:ne_missing""".split()
+        NotEqValidity:ne_missing Divide:divide""".split()
     )
     if hasattr(_expr_nodes.Operator, theirs)
 }
-_RENAMED = {"not": "invert", "negate": "neg"}
 _FUSED = {"fma": ("add", True), "fms": ("sub", True), "fsm": ("sub", False)}  # whether the product comes first
 _ARITHMETIC = frozenset({"add", "sub", "mul", "truediv", "floordiv", "mod"})
-_DIVISIONS = frozenset({"truediv", "decimal_div"})
+# Operations that no value makes Polars refuse, and those that only a decimal does.
+_TOTAL = frozenset(
+    """and or xor eq ne lt le gt ge eq_missing ne_missing invert neg abs when fill_null coalesce is_null is_not_null
+    is_nan is_not_nan is_finite is_infinite is_not_true is_between is_in to_physical sum_of_one""".split()
+)
+_TOTAL_ON_NUMBERS = _ARITHMETIC | {"trunc_int_div", "trunc_rem"}
 _FILLS = {"zero": 0, "one": 1}
 _SPELLED_OUT = frozenset({"fused", "drop_nulls", "drop_nans", "fill_null_with_strategy"})
 _CAST_MODES = {0: "strict", 1: "null", 2: "wrap"}
@@ -102,6 +104,8 @@ class Expressions:
         operand = partial(self._translate, guards=guards, depth=depth)
         if kind == "BinaryExpr" and view.op in _OPERATORS:
             op, left, right = _OPERATORS[view.op], operand(view.left), operand(view.right)
+            if op == "divide":  # as SQL's date parts have it
+                op = "floordiv" if dtype.is_integer() else "truediv"
             if op in _ARITHMETIC and (dtype.is_temporal() or op == "truediv"):
                 types = self._visitor.get_dtype(view.left), self._visitor.get_dtype(view.right)
                 if any(each.is_temporal() for each in types):
@@ -130,17 +134,13 @@ class Expressions:
     def _function(
         self, view: Any, dtype: pl.DataType, operand: Callable[..., Expression], guards: tuple[int, ...]
     ) -> Expression:
-        name, *options = view.function_data
-        family, _, op = str(name).rpartition(".")
-        op = re.sub(r"(?<=.)(?=[A-Z])", "_", op).lower() if family else op
-        op = f"{family}.{op}" if family not in ("", "BooleanFunction") else _RENAMED.get(op, op)
+        op, options = functions.parse(view)
         if op == "is_empty":  # Polars also writes `len() > 0` and `is_not_null().any()` with it
             rows = self._reduce("count" if options[0] else "len", _COUNT, operand(view.input[0], guards=self.filters))
             return self._apply("eq", dtype, rows, Expression(self.node("literal", _COUNT, (), 0), CONSTANT))
         if op == "repeat":
             return self._repeated(*map(operand, view.input))
-        if op not in _SPELLED_OUT and op not in host.FUNCTIONS and op not in host.SQL:
-            raise unsupported(op)
+        option = None if op in _SPELLED_OUT else functions.checked_options(op, options, dtype)
         args = [operand(each) for each in view.input]
         if op == "drop_nulls":
             return self._narrow(args[0], self._apply("is_not_null", _BOOLEAN, args[0]))
@@ -153,10 +153,14 @@ class Expressions:
             return self._apply("fill_null", dtype, args[0], Expression(fill, CONSTANT))
         if op == "fused":  # it rounds twice, just as the two operations do
             outer, product_first = _FUSED[options[0]]
+            apply = partial(self._apply, guards=self.filters)
             if product_first:
-                return self._apply(outer, dtype, self._apply("mul", dtype, *args[:2]), args[2])
-            return self._apply(outer, dtype, args[0], self._apply("mul", dtype, *args[1:]))
-        return self._apply(op, dtype, *args, option=tuple(options), guards=guards)
+                return apply(outer, dtype, apply("mul", dtype, *args[:2]), args[2])
+            return apply(outer, dtype, args[0], apply("mul", dtype, *args[1:]))
+        for at, each in enumerate(view.input):
+            if functions.casts_operand(op, dtype, self._visitor.get_dtype(each)):
+                args[at] = self._apply("cast", dtype, args[at], option="strict", guards=guards)
+        return self._apply(op, dtype, *args, option=option, guards=guards)
 
     def _repeated(self, value: Expression, times: Expression) -> Expression:
         """Polars' way to write a constant, such as a comparison with null, for each row."""
@@ -169,7 +173,7 @@ class Expressions:
         self, op: str, dtype: pl.DataType, *args: Expression, option: Any = None, guards: tuple[int, ...] = ()
     ) -> Expression:
         domain = _domain(op, *args)
-        can_fail = option == "strict" or (op in _DIVISIONS and dtype.is_decimal())
+        can_fail = _can_fail(op, dtype, option)
         conditions = (*guards, *domain) if can_fail and isinstance(domain, tuple) else ()
         index = self.node(op, dtype, tuple(arg.node for arg in args), option, conditions)
         if can_fail or (self._fallible and any(arg.node in self._fallible for arg in args)):
@@ -189,6 +193,12 @@ class Expressions:
             raise UnsupportedError(f"`{op}` of a constant or of an aggregate does not run on the device")
         args = tuple(value.node for value in values if op != "len" or value.node in self._fallible)
         return Expression(self.node(op, dtype, args, option, domain), GROUPS)
+
+
+def _can_fail(op: str, dtype: pl.DataType, option: Any) -> bool:
+    if op == "cast":
+        return option == "strict" or dtype.is_decimal()
+    return dtype.is_decimal() if op in _TOTAL_ON_NUMBERS else op not in _TOTAL
 
 
 def _domain(op: str, *args: Expression) -> tuple[int, ...] | str:

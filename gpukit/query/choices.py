@@ -1,0 +1,113 @@
+"""Operations that choose among their operands, or combine them across a row."""
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from gpukit.query import arithmetic, casts, dictionaries, host
+from gpukit.query.comparisons import compared, is_nan, precedes
+from gpukit.query.exact import Exact
+from gpukit.query.plan import Node, unsupported
+from gpukit.query.terms import Bindings, Literal, Operand, Term, is_wide, validity
+from gpukit.shader.types import U32
+from gpukit.shader.values import FALSE, TRUE, Value, constant
+from gpukit.table.arrow import TEXT
+from gpukit.table.encoding import Encoding
+
+
+def when(bindings: Bindings, node: Node, condition: Operand, chosen: Operand, otherwise: Operand) -> Term:
+    return _select(bindings.holds(condition), *_alike(bindings, node, chosen, otherwise))
+
+
+def coalesce(bindings: Bindings, node: Node, *operands: Operand) -> Term:
+    result, *others = _alike(bindings, node, *operands)
+    for other in others:
+        result = _select(result.valid, result, other)._replace(valid=result.valid | other.valid)
+    return result
+
+
+def clip(bindings: Bindings, node: Node, *operands: Operand) -> Term:
+    """A bound that is null or NaN does nothing. Of two that cross, the lower is tried first."""
+    if isinstance(node.dtype, (*TEXT, pl.Boolean)):
+        raise unsupported(node.op, node.dtype)
+    (x, *bounds), (has_min, has_max) = _alike(bindings, node, *operands[: len(node.args)]), node.option
+    lower, upper = bounds[0] if has_min else None, bounds[-1] if has_max else None
+    low = max(x.low, lower.low) if lower and lower.valid is TRUE and not lower.has_nan else x.low
+    high = min(x.high, upper.high) if upper and upper.valid is TRUE and not upper.has_nan else x.high
+    result = x
+    if upper:
+        result, low = _select(upper.valid & precedes(bindings, upper, x), upper, result), min(low, upper.low)
+    if lower:
+        result, high = _select(lower.valid & precedes(bindings, x, lower), lower, result), max(high, lower.high)
+    return result._replace(valid=x.valid, low=low, high=high)
+
+
+def extreme(bindings: Bindings, node: Node, *operands: Operand) -> Term:
+    """`min_horizontal` and `max_horizontal` skip nulls, and then NaNs."""
+    is_min = node.op == "min_horizontal"
+
+    def better(a: Term, b: Term) -> Term:
+        wins = (precedes(bindings, a, b) if is_min else precedes(bindings, b, a)) | is_nan(b)
+        return _select(a.valid & (~b.valid | wins), a, b)._replace(valid=a.valid | b.valid)
+
+    return _pairwise(better, _alike(bindings, node, *operands[: len(node.args)]))
+
+
+def total(bindings: Bindings, node: Node, *operands: Operand) -> Term:
+    """`sum_horizontal` and `mean_horizontal`."""
+    dtype, (ignores_nulls,) = node.dtype, node.option
+    values, guards = operands[: len(node.args)], operands[len(node.args) :]
+    if not dtype.is_numeric():
+        raise unsupported(node.op, dtype)
+    zero = Literal(dtype, 0)
+    addends = [coalesce(bindings, node, *[each, zero][: 1 + ignores_nulls]) for each in values]
+    result = _pairwise(lambda a, b: arithmetic.binary(bindings, node._replace(op="add"), a, b, *guards), addends)
+    if node.op == "sum_horizontal":
+        return result
+    present = sum((validity(each).cast(U32) for each in values), constant(0))
+    count = casts.lenient(bindings, Term(present, present.ne(0), Encoding(pl.UInt32()), 1, len(values)), dtype)
+    return arithmetic.binary(bindings, node._replace(op="truediv"), result, count, *guards)
+
+
+def binned(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
+    """`cut` and `bin_intervals`: the number of breaks that a value has passed."""
+    options, valid = host.options_of(node), validity(operand)
+    if node.dtype.is_nested() or isinstance(operand.dtype, TEXT):
+        raise unsupported(node.op, operand.dtype)
+    if node.op == "cut":
+        operand = casts.lenient(bindings, operand, pl.Float64())
+        breaks, passes = Literal(pl.Float64(), options["breaks"]), "ge" if options["left_closed"] else "gt"
+        valid &= ~is_nan(operand)
+    else:
+        breaks, passes = options["breaks"], "gt" if options["right_closed"] else "ge"
+    passed = (compared(bindings, passes, operand, Literal(breaks.dtype, each)).code for each in breaks.value)
+    code = sum((each.cast(U32) for each in passed), constant(0))
+    if isinstance(node.dtype, pl.Enum):
+        return dictionaries.coded(code, valid, node.dtype.categories.cast(node.dtype))
+    return Term(code, valid, Encoding(node.dtype), 0, len(breaks.value))
+
+
+def _pairwise(combine: Callable[[Term, Term], Term], terms: Sequence[Term]) -> Term:
+    """By halves, the order in which Polars adds floats."""
+    half = len(terms) // 2
+    return combine(_pairwise(combine, terms[:half]), _pairwise(combine, terms[half:])) if half else terms[0]
+
+
+def _alike(bindings: Bindings, node: Node, *operands: Operand) -> list[Term]:
+    """The operands under one encoding."""
+    if any(operand.dtype != node.dtype for operand in operands):
+        raise unsupported(node.op, *(operand.dtype for operand in operands))
+    if isinstance(node.dtype, TEXT):
+        return dictionaries.unified(bindings, operands)
+    if not any(map(is_wide, operands)):
+        return [bindings.plain(operand) for operand in operands]
+    numbers = [(Exact.of(bindings, operand), validity(operand)) for operand in operands]
+    return [number.term(node.dtype, valid)._replace(upper=number.upper()) for number, valid in numbers]
+
+
+def _select(condition: Value, a: Term, b: Term) -> Term:
+    seen = [term for term in (a, b) if term.valid is not FALSE] or [a]
+    low, high = min(term.low for term in seen), max(term.high for term in seen)
+    code, valid = condition.select(a.code, b.code), condition.select(a.valid, b.valid)
+    upper = None if a.upper is None or b.upper is None else condition.select(a.upper, b.upper)
+    return Term(code, valid, a.encoding, low, high, a.has_nan or b.has_nan, upper=upper)

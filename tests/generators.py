@@ -100,6 +100,8 @@ def _of(*kinds):
 
 _integer, _float, _numeric = (operator.methodcaller(f"is_{kind}") for kind in ("integer", "float", "numeric"))
 _boolean, _duration = _of(pl.Boolean), _of(pl.Duration)
+_ordered = _of(pl.Decimal, pl.Date, pl.Datetime, pl.Duration, *INTEGERS, *FLOATS)
+_string, _dated = _of(pl.String), _of(pl.Date, pl.Datetime)
 _exact, _text = _of(pl.Decimal, *INTEGERS), _of(pl.String, pl.Categorical, pl.Enum)
 _COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge, pl.Expr.eq_missing]
 _RING = [operator.add, operator.sub, operator.mul]
@@ -108,6 +110,14 @@ SAME, LISTED = "of the first operand's dtype", "a list of values of that dtype"
 
 def _casts(dtypes, **options):
     return [lambda x, dtype=dtype: x.cast(dtype, **options) for dtype in dtypes]
+
+
+def _call(name, *args, **options):
+    return lambda x: operator.attrgetter(name)(x)(*args, **options)
+
+
+def _calls(names):
+    return [_call(name) for name in names.split()]
 
 
 # Functions, and what each operand must be.
@@ -141,6 +151,25 @@ OPERATIONS = [
         _of(pl.Date, pl.Datetime("ms"), pl.Datetime("ns")),
     ),
     (_casts([pl.Duration("us"), pl.Duration("ns")], strict=False), _of(pl.Duration, pl.Time)),
+    (_casts([pl.Date, pl.Time, pl.Datetime("us", "Asia/Tokyo")], strict=False), _of(pl.Datetime)),
+    (_casts([pl.Decimal(38, 12), pl.Float64], strict=False), _exact),
+    ([operator.floordiv, operator.mod], _of(pl.Decimal), _exact),
+    ([*_calls("floor ceil sign"), _call("round", 3, "half_away_from_zero"), _call("truncate", 1)], _numeric),
+    ([*_calls("sqrt degrees"), _call("bin_intervals", [0, 3], labels=False)], _number),
+    ([pl.Expr.clip, lambda x, a, _: x.clip(a), lambda x, _, b: x.clip(None, b)], _ordered, SAME, SAME),
+    ([pl.min_horizontal, pl.max_horizontal], lambda dtype: not _float(dtype), SAME),  # either zero may win a tie
+    ([pl.sum_horizontal, pl.mean_horizontal], lambda dtype: _numeric(dtype) and dtype != pl.Float32, SAME, _exact),
+    (_casts([pl.String]), _text),
+    ([*_calls("str.len_chars str.to_uppercase"), _call("str.slice", 1, 2), _call("str.replace", "a", "b")], _string),
+    ([_call("str.contains", "a|é"), *(_call("str.to_integer", base=16, strict=x) for x in (False, True))], _string),
+    ([operator.add, lambda a, b: a.str.ends_with(b)], _string, SAME),
+    (_calls("dt.year dt.month dt.day dt.weekday dt.week dt.date dt.month_end dt.epoch"), _dated),
+    ([_call(name, every) for name in ("dt.truncate", "dt.offset_by") for every in ("1d", "1w", "1mo", "15m")], _dated),
+    (_calls("dt.hour dt.minute dt.second dt.microsecond dt.time"), _of(pl.Datetime, pl.Time)),
+    ([_call("dt.replace_time_zone", None), _call("dt.convert_time_zone", "Europe/Dublin")], _of(pl.Datetime)),
+    ([_call("dt.round", "1s"), _call("dt.cast_time_unit", "ms")], _of(pl.Datetime)),
+    ([*_calls("dt.total_days dt.total_seconds"), _call("dt.total_hours", fractional=True)], _duration),
+    ([lambda x: pl.date(2000, x % 13, x % 31 + 1), lambda x: pl.duration(hours=x % 100)], _integer),
 ]
 
 

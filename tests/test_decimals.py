@@ -43,10 +43,10 @@ def test_results_past_64_bits(backend, wide):
 
 def test_wide_values_compare_and_cast(backend):
     wide = a * b
-    tests = [wide > a * a, wide == Decimal("-0.12"), wide <= Decimal("1e25"), wide < b, wide.sign(), wide.is_null()]
+    tests = [wide > a * a, wide == Decimal("-0.12"), wide <= Decimal("1e25"), wide < b, wide.is_null()]
     targets = [pl.Float64, pl.Float32, pl.Int64, pl.UInt8, pl.Boolean, pl.Decimal(18, 0)]
-    tests[4] = tests[4].cast(pl.Int8)
     check_each(LARGE, *tests, *(wide.cast(dtype, strict=False) for dtype in targets), a.cast(pl.Float64))
+    check_each(LARGE, wide.sign())
 
 
 def test_an_operation_never_drops_the_upper_half(simulator):

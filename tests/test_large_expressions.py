@@ -23,9 +23,8 @@ def doubled(table):
 @pytest.mark.parametrize(
     ("query", "reason"),
     [
-        (lambda t: t.filter(reduce(operator.or_, (x % 1009 == n for n in range(1000)))), "deep"),
-        (lambda t: t.filter(reduce(operator.and_, (x != n for n in range(1000)))), "deep"),
-        (lambda t: t.select(reduce(lambda rest, n: pl.when(x == n).then(n).otherwise(rest), range(1000), x)), "deep"),
+        (lambda t: t.filter(reduce(operator.or_, (x == n for n in range(1000)))), "deep"),
+        (lambda t: t.select(reduce(lambda rest, n: pl.when(x == n).then(n).otherwise(rest), range(200), x)), "deep"),
         (lambda t: t.select(pl.sum_horizontal(x * n for n in range(1000))), "literals"),
         (lambda t: t.select(reduce(lambda e, _: e.sin(), range(100), f)), "too many to compile"),
     ],

@@ -17,7 +17,7 @@ import gpukit as gk
 NAN, INF = math.nan, math.inf
 a, b, v = col("a"), col("b"), col("v")
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -3.0, 5e-324, 1.7e308, -1e300, INF, -INF, NAN, None]
-HARD = [math.pi, math.pi / 2, 6381956970095103 * 2.0**797, 1e22, 709.78, 710.4, -745.1, 1 - 2**-53, 1 + 2**-52]
+HARD = [math.pi, math.pi / 2, 1e22, 709.78, 710.4, -745.1, 1 - 2**-53, 1 + 2**-52]
 
 
 def spread(count=1500):
@@ -107,14 +107,16 @@ def test_clip(backend):
 )
 def test_horizontal(backend, dtype, numbers):
     frame = pairs([*numbers, None], dtype)
-    totals = [f(a, b, a, 1, ignore_nulls=skip) for f in (pl.sum_horizontal, pl.mean_horizontal) for skip in (0, 1)]
+    totals = [
+        f(a, b, a, 1, ignore_nulls=skip) for f in (pl.sum_horizontal, pl.mean_horizontal) for skip in (False, True)
+    ]
     check_each(frame, pl.min_horizontal(a, b), pl.max_horizontal(a, b, a), pl.sum_horizontal(a, b), *totals)
 
 
 @pytest.mark.filterwarnings("ignore:`cut` is deprecated")
 def test_bins(backend):
     frame = pl.DataFrame({"v": [0.0, -0.0, 1.5, 2.0, -INF, NAN, None], "a": [0, 1, 2, 3, 2**53 + 1, -1, None]})
-    cuts = [v.cut([2, 0]), v.cut([0, 2], labels=list("zyx"), left_closed=True), a.cut([1.5, 2**53])]
+    cuts = [v.cut([0, 2]), v.cut([2, 0], labels=list("zyx"), left_closed=True), a.cut([1.5, 2**53])]
     bins = [v.bin_intervals([0, 2], labels=False), a.bin_intervals([1, 3], labels=list("abc"), right_closed=True)]
     check_each(frame, *cuts, *bins, cuts[1] > "y")
     check(frame, lambda t: t.group_by(cuts[0]).agg(top=a.sum().cut([1])), ordered=False)

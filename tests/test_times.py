@@ -22,7 +22,7 @@ ZONES = {
     "Australia/Lord_Howe": 2020,  # by half an hour
     "Pacific/Apia": 2011,  # a whole day is skipped
     "Europe/Moscow": 2014,  # an hour repeats, with no summer time on either side
-    "Asia/Kathmandu": 1985,
+    "Asia/Pyongyang": 2015,
 }
 
 
@@ -35,7 +35,7 @@ def year_in(zone, year, unit="us"):
     hours = pl.datetime_range(datetime(year, 1, 1), datetime(year + 1, 1, 9), "1h", time_unit=unit, eager=True)
     hours = hours.dt.convert_time_zone(zone)
     changes = hours.filter((hours.dt.base_utc_offset() + hours.dt.dst_offset()).diff() != timedelta(0))
-    near = [changes + timedelta(minutes=minutes) for minutes in (*range(-120, 121, 15), -29, -1440, 1440)]
+    near = [changes.dt.offset_by(f"{minutes}m") for minutes in (*range(-120, 121, 15), -29, -1440, 1440)]
     instants = pl.concat([hours.gather_every(173), *near])
     just_before = (instants.to_physical() - 1).cast(instants.dtype)
     return pl.concat([instants, just_before]).extend_constant(None, 1).to_frame("v")
@@ -69,8 +69,7 @@ def test_datetimes(backend, unit):
 def test_time_zones(backend, zone, year):
     steps = [v.dt.truncate(every) for every in ("15m", "1h", "1d", "1mo")]
     others = [v.dt.replace_time_zone(None), v.dt.convert_time_zone("Europe/London").dt.hour(), v.cast(pl.Date)]
-    with gk.Config(strict=zone != "Pacific/Apia"):  # there, Polars fails on some instants that no row has
-        check_each(year_in(zone, year), *parts("date weekday hour minute dst_offset"), *steps, *others)
+    check_each(year_in(zone, year), *parts("date weekday hour minute dst_offset"), *steps, *others)
 
 
 @pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "Europe/Moscow"])
@@ -79,7 +78,11 @@ def test_moving_across_a_change_of_the_clocks(backend, zone):
     local = v.dt.replace_time_zone(None).dt.offset_by("30m").dt
     placed = [local.replace_time_zone(zone, ambiguous=rule, non_existent="null") for rule in ("latest", "null")]
     moved = [v.dt.offset_by(by) for by in ("1d", "-1d", "1mo", "24h")]
-    check_each(frame, *placed, *moved, v.dt.month_end(), v.dt.round("1m"), v.dt.to_string("%F %H %Z"))
+    check_each(frame, *placed, *moved, v.dt.month_end(), v.dt.to_string("%F %H %Z"))
+
+
+def test_rounding_in_a_zone(backend):
+    check_each(year_in("America/New_York", 2021), v.dt.round("1m"), v.dt.round("1h"))
 
 
 def test_local_mean_time_and_the_far_future(backend):
@@ -117,7 +120,7 @@ def test_times_from_their_parts(backend):
 def test_truncated_times_are_dense_keys(backend, zone):
     frame = year_in("America/New_York", 2021).select(v.dt.convert_time_zone("UTC").dt.replace_time_zone(None))
     frame = frame.select(v.dt.convert_time_zone(zone)) if zone else frame
-    with gk.Config(strategy="histogram"):
+    with gk.Config(strategy="single_pass"):
         for keys in ([v.dt.truncate("1h")], [v.dt.truncate("1mo"), v.dt.hour().alias("hour")]):
             check(frame, lambda t, keys=keys: t.group_by(keys).agg(first=v.min()), ordered=False)
 

@@ -1,6 +1,7 @@
 """Operations that choose among their operands, or combine them across a row."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -54,19 +55,40 @@ def extreme(bindings: Bindings, node: Node, *operands: Operand) -> Term:
 
 
 def total(bindings: Bindings, node: Node, *operands: Operand) -> Term:
-    """`sum_horizontal` and `mean_horizontal`."""
-    dtype, (ignores_nulls,) = node.dtype, node.option
+    """`sum_horizontal` and `mean_horizontal`. A mean's sum is exact, or wraps, before it becomes a float."""
     values, guards = operands[: len(node.args)], operands[len(node.args) :]
-    if not dtype.is_numeric():
-        raise unsupported(node.op, dtype)
-    zero = Literal(dtype, 0)
-    addends = [coalesce(bindings, node, *[each, zero][: 1 + ignores_nulls]) for each in values]
-    result = _pairwise(lambda a, b: arithmetic.binary(bindings, node._replace(op="add"), a, b, *guards), addends)
-    if node.op == "sum_horizontal":
+    is_mean, (ignores_nulls,) = node.op == "mean_horizontal", node.option
+    dtype = _sum_type(values) if is_mean else node.dtype
+    if not dtype.is_numeric() or (dtype == pl.Float32) != (node.dtype == pl.Float32) or len(values) < 1 + is_mean:
+        raise unsupported(node.op, *dict.fromkeys(each.dtype for each in values))
+    add, zero = Node("add", dtype), Literal(dtype, 0)
+
+    def addend(operand: Operand) -> Operand:
+        if isinstance(operand, Literal):
+            return Literal(dtype, 0 if operand.value is None and ignores_nulls else _cast(operand, dtype))
+        term = casts.cast(bindings, Node("cast", dtype, option="strict"), operand, *guards)
+        return coalesce(bindings, add, term, zero) if ignores_nulls else term
+
+    result = _pairwise(lambda a, b: arithmetic.binary(bindings, add, a, b, *guards), [addend(each) for each in values])
+    result = casts.lenient(bindings, result, node.dtype)
+    if not is_mean:
         return result
     present = sum((validity(each).cast(U32) for each in values), constant(0))
-    count = casts.lenient(bindings, Term(present, present.ne(0), Encoding(pl.UInt32()), 1, len(values)), dtype)
-    return arithmetic.binary(bindings, node._replace(op="truediv"), result, count, *guards)
+    count = casts.lenient(bindings, Term(present, present.ne(0), Encoding(pl.UInt32()), 1, len(values)), node.dtype)
+    return arithmetic.binary(bindings, Node("truediv", node.dtype), result, count)
+
+
+def _sum_type(operands: Sequence[Operand]) -> pl.DataType:
+    if not all(each.dtype.is_numeric() or each.dtype in (pl.Boolean, pl.Null) for each in operands):
+        return pl.Null()
+    empty = pl.LazyFrame(schema={host.column_name(at): each.dtype for at, each in enumerate(operands)})
+    return empty.select(pl.sum_horizontal(pl.all())).collect_schema().dtypes()[0]
+
+
+def _cast(literal: Literal, dtype: pl.DataType) -> Any:
+    return (
+        literal.value if literal.dtype == dtype else host.evaluate(Node("cast", dtype, option="strict"), [literal])[0]
+    )
 
 
 def binned(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
@@ -87,7 +109,7 @@ def binned(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Ter
     return Term(code, valid, Encoding(node.dtype), 0, len(breaks.value))
 
 
-def _pairwise(combine: Callable[[Term, Term], Term], terms: Sequence[Term]) -> Term:
+def _pairwise[T](combine: Callable[[T, T], T], terms: Sequence[T]) -> T:
     """By halves, the order in which Polars adds floats."""
     half = len(terms) // 2
     return combine(_pairwise(combine, terms[:half]), _pairwise(combine, terms[half:])) if half else terms[0]

@@ -17,6 +17,7 @@ from gpukit.query.terms import (
     Literal,
     Operand,
     Term,
+    every_value,
     is_wide,
     limits,
     machine_type,
@@ -140,8 +141,7 @@ def is_in(bindings: Bindings, node: Node, operand: Operand, listed: Operand) -> 
     members = np.array(values, PHYSICAL[type(dtype)])
     offset = operand.encoding.offset
     if offset is not None and 0 < operand.bits <= 16:
-        wholes = np.arange(operand.high - offset + 1, dtype=np.uint64) + np.uint64(offset % 2**64)
-        every = operand.encoding.physical(wholes.view(np.int64)).astype(members.dtype)
+        every = every_value(operand.encoding, offset, operand.high - offset + 1)
         found = bindings.table(np.isin(every, members))(operand.code)
     else:
         found = _search(bindings, bindings.plain(operand), members.astype(machine_type(dtype).numpy))
@@ -152,7 +152,7 @@ def is_in(bindings: Bindings, node: Node, operand: Operand, listed: Operand) -> 
 
 def _search(bindings: Bindings, term: Term, members: np.ndarray) -> Value:
     key = _ordered(term.code)
-    keys = np.unique(floats.total_order_of(members) if term.dtype.is_float() else members.astype(key.type.numpy))
+    keys = np.sort(floats.total_order_of(members) if term.dtype.is_float() else members.astype(key.type.numpy))
     entry = bindings.table(keys if len(keys) else np.zeros(1, keys.dtype))
     last = bindings.literal(max(len(keys) - 1, 0), U32)
     found = lookup.contains(lambda at: entry(at).bitcast(key.type), last, lookup.search_steps(len(keys)), key)

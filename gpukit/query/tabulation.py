@@ -17,10 +17,10 @@ from gpukit.errors import UnsupportedError
 from gpukit.kernels.arithmetic import wrap
 from gpukit.query import dictionaries, host
 from gpukit.query.plan import Node
-from gpukit.query.terms import Bindings, Literal, Term, is_wide, machine_type, truth
+from gpukit.query.terms import Bindings, Literal, Term, every_value, is_wide, machine_type, truth
 from gpukit.shader.types import U32
 from gpukit.shader.values import TRUE, Value
-from gpukit.table.arrow import TEXT
+from gpukit.table.arrow import TEXT, to_series
 from gpukit.table.encoding import Encoding
 
 # Every day from year 1 to 9999 fits, since tables use those for "always" and "never".
@@ -73,7 +73,7 @@ def enumerated(bindings: Bindings, operand: Term) -> Tabulated:
     term = bindings.coded(operand)
     first, count = term.low - (term.encoding.offset or 0), term.high - term.low + 1
     index = (term.code.cast(U32) - bindings.literal(first, U32)).min(bindings.literal(count - 1, U32))
-    return entries(bindings, index, term.valid, term.encoding.decode(np.arange(first, first + count, dtype=np.uint64)))
+    return entries(bindings, index, term.valid, to_series(term.dtype, every_value(term.encoding, term.low, count)))
 
 
 def combined(bindings: Bindings, parts: Sequence[Tabulated]) -> list[Tabulated]:

@@ -102,6 +102,12 @@ def is_wide(operand: Operand) -> bool:
     return operand.dtype.is_decimal() and operand.value is not None and abs(whole_number(operand)) >= 2**63
 
 
+def every_value(encoding: Encoding, first: int, count: int) -> NDArray[Any]:
+    """The physical values that a run of whole numbers stands for."""
+    wholes = np.arange(count, dtype=np.uint64) + np.uint64(first % 2**64)
+    return np.asarray(encoding.physical(wholes.view(np.int64))).astype(PHYSICAL[type(encoding.dtype)])
+
+
 def truth(code: Value, valid: Value = TRUE) -> Term:
     return Term(code, valid, BOOLEAN, 0, 1)
 
@@ -153,7 +159,8 @@ class Bindings:
         if column.encoding.offset is None:
             code = code.bitcast(machine_type(column.encoding.dtype))
         valid = TRUE if column.validity is None else self._plane(name, "validity", 1).ne(0)
-        return Term(code, valid, column.encoding, column.low, column.high, column.has_nan, column.bits)
+        term = Term(code, valid, column.encoding, column.low, column.high, column.has_nan, column.bits)
+        return term if column.encoding.dictionary is None or isinstance(term.dtype, TEXT) else self.plain(term)
 
     def _plane(self, column: str, part: str, bits: int) -> Value:
         name = f"plane{len(self.planes)}"
@@ -168,6 +175,10 @@ class Bindings:
         code, valid, encoding, low, high = _single(operand)[:5]
         if encoding.offset is None:
             return operand
+        if encoding.dictionary is not None:  # times that were numbered as group keys
+            counts = encoding.dictionary.to_physical().to_numpy()
+            low, high = (int(counts.min()), int(counts.max())) if len(counts) else (0, 0)
+            return Term(self.table(counts)(code).bitcast(of), valid, Encoding(encoding.dtype), low, high)
         if of is BOOL:
             return truth(code.ne(0), valid)
         if encoding.offset or of.kind != "f":

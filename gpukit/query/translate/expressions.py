@@ -85,7 +85,7 @@ class Expressions:
 
     def view(self, expression: int) -> Any:
         try:
-            return self._visitor.view_expression(expression)
+            return functions.regular(self._visitor.view_expression(expression))
         except (NotImplementedError, ValueError, OverflowError, pl.exceptions.PanicException) as error:
             raise UnsupportedError(f"Polars does not describe one of the expressions: {error}") from None
 
@@ -165,8 +165,11 @@ class Expressions:
     def _repeated(self, value: Expression, times: Expression) -> Expression:
         """Polars' way to write a constant, such as a comparison with null, for each row."""
         counter = list(self.nodes)[times.node]
-        if value.domain != CONSTANT or counter.op != "len" or counter.args:
+        if value.domain != CONSTANT or counter.op != "len":
             raise unsupported("repeat")
+        if counter.args:  # Polars evaluates what it counts, which may fail
+            counted = self._apply("is_null", _BOOLEAN, Expression(counter.args[0], counter.conditions))
+            return self._apply("when", list(self.nodes)[value.node].dtype, counted, value, value)
         return Expression(value.node, counter.conditions)
 
     def _apply(

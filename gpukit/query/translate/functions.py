@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from polars._plr import PySeries
@@ -30,14 +30,26 @@ _RENAMED = dict(
     """.split()
 )
 # Functions that cast their numbers to the result's dtype, which the IR does not show.
-_ON_ANY_NUMBER = frozenset("sqrt cbrt exp log log1p mean_horizontal".split())
+_ON_ANY_NUMBER = frozenset("sqrt cbrt exp log log1p".split())
 _ON_FLOATS = _ON_ANY_NUMBER.union(
     "pow sin cos tan cot arcsin arccos arctan arctan2 sinh cosh tanh degrees radians".split()
 )
 
 
+class Function(NamedTuple):
+    """Stands for the view of a function whose name Polars does not put in a tuple."""
+
+    function_data: tuple[Any, ...]
+    input: list[int]
+
+
+def regular(view: Any) -> Any:
+    data = getattr(view, "function_data", ())
+    return view if isinstance(data, tuple) else Function((data,), view.input)
+
+
 def parse(view: Any) -> tuple[str, list[Any]]:
-    name, *options = view.function_data if isinstance(view.function_data, tuple) else (view.function_data,)
+    name, *options = view.function_data
     return _our_name(str(name)), options
 
 
@@ -60,8 +72,9 @@ def checked_options(op: str, options: list[Any], dtype: pl.DataType) -> tuple[An
         raise UnsupportedError(f"`{op}` has options that gpukit does not know")
     if op == "str.strptime" and options[0] is None:
         raise UnsupportedError("with no format, Polars parses times by the first row, which is not row-wise")
-    if op == "cut" and not isinstance(dtype, pl.Enum):
-        raise unsupported("cut(include_breaks=True)")
+    # Polars' schema names the intervals of unsorted breaks wrongly.
+    if op == "cut" and not (isinstance(dtype, pl.Enum) and (options[1] or options[0] == sorted(options[0]))):
+        raise UnsupportedError("`cut` runs on the device only with ascending breaks, and without `include_breaks`")
     return values
 
 
@@ -78,8 +91,7 @@ def casts_operand(op: str, dtype: pl.DataType, operand: pl.DataType) -> bool:
     """Whether a function first casts such an operand to its result's dtype."""
     if operand == dtype:
         return False
-    is_whole = operand.is_integer() or operand == pl.Boolean
-    if op == "clip" or (is_whole and op in ("sum_horizontal", "mean_horizontal")):
+    if op == "clip":
         return True
     is_taken = operand.is_numeric() and (not operand.is_decimal() or op in _ON_ANY_NUMBER)
     return is_taken and dtype.is_float() and op in _ON_FLOATS

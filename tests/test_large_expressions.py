@@ -41,6 +41,7 @@ def test_too_large_for_a_kernel(simulator, query, reason):
         lambda t: t.filter(x.is_in(pl.int_range(0, 7_000_000, 7, eager=True).implode())),
         lambda t: t.filter(s.is_in([str(n) for n in range(100_000)])),
         doubled,
+        lambda t: doubled(t.with_columns(x=pl.lit(3, pl.Int64))),
     ],
 )
 def test_large_and_on_the_device(backend, query):

@@ -96,6 +96,7 @@ def test_a_time_that_does_not_exist_fails_only_if_a_row_has_it(backend):
     placed = v.dt.replace_time_zone("America/New_York")
     check(frame, lambda t: t.filter(v.dt.hour() == 0).select(placed))
     check_raises_as_polars(frame, lambda t: t.select(placed))
+    check_raises_as_polars(frame, lambda t: t.select(pl.when(v.dt.hour() == 0).then(placed)))
 
 
 def test_clock_times_and_durations(backend):

@@ -29,7 +29,7 @@ MONTHS = frozenset({"mo", "q", "y"})
 DAILY = frozenset(
     f"dt.{name}"
     for name in """millennium century year iso_year is_leap_year quarter month days_in_month week weekday day
-    ordinal_day date base_utc_offset dst_offset""".split()
+    ordinal_day base_utc_offset dst_offset""".split()
 )
 SHIFTS = frozenset({"dt.offset_by", "dt.month_start", "dt.month_end", "dt.replace_time_zone"})
 # The fields of `to_string` that are constant over a day, an hour and a minute.
@@ -62,7 +62,8 @@ def cell_length(node: Node, operands: Sequence[Operand]) -> int | None:
         length = DAY
     elif node.op == "dt.truncate":
         every = Interval.of(others[0])
-        length = every.nanoseconds if every.nanoseconds % DAY and not every.units & MONTHS else DAY
+        is_daily = every.units & MONTHS or (every.nanoseconds and not every.nanoseconds % DAY)
+        length = DAY if is_daily else every.nanoseconds
     elif node.op == "dt.to_string":
         fields = re.findall(r"%[-_0:]?(.)", node.option[0]) if "%" in node.option[0] else ["iso"]
         length = min((next((n for n, some in _FIELDS.items() if x in some), unit) for x in fields), default=unit)
@@ -98,7 +99,7 @@ def cells(bindings: Bindings, term: Term, length: int, limit: int) -> Tabulated:
         instants.append(np.maximum(np.arange(own, own + count) * length - offset, start))
         next_cell += count
     if dtype.time_zone not in (None, "UTC"):
-        instant += zones.stepped(bindings, instant, changes, np.array(shifts))
+        instant += Exact.of(bindings, zones.stepped(bindings, instant, changes, np.array(shifts)))
     cell = instant.over(length).code.cast(U32) - bindings.literal(first, U32)
     index = cell.min(bindings.literal(sum(counts) - 1, U32))
     return tabulation.entries(bindings, index, term.valid, pl.Series(np.concatenate(instants)).cast(dtype))

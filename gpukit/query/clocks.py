@@ -61,6 +61,11 @@ def part(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
     return clock.over(length // unit).modulo(period // length).term(node.dtype, validity(operand))
 
 
+def date(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
+    clock = zones.local(bindings, *_instant(bindings, node, operand))
+    return clock.over(DAY // _unit(operand.dtype)).term(node.dtype, validity(operand))
+
+
 def truncate(bindings: Bindings, node: Node, operand: Operand, every: Operand, *_: Operand) -> Term:
     """`truncate` and `round` to a fixed length, where no change of the zone falls inside a step."""
     (instant, dtype), interval = _instant(bindings, node, operand), Interval.of(every)

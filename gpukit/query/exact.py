@@ -52,7 +52,8 @@ class Exact:
     def of(bindings: Bindings, operand: Operand | int) -> Exact:
         if isinstance(operand, Term):
             if operand.upper is not None:
-                return Exact(bindings, operand.low, operand.high, operand.code, words.split_words(operand.upper))
+                above = words.split_words(operand.upper)[: _length(operand.low, operand.high) - 2]
+                return Exact(bindings, operand.low, operand.high, operand.code, above)
             term = bindings.plain(operand)
             return Exact(bindings, term.low, term.high, term.code.cast(I64), (words.ZERO,) * (term.high >= 2**63))
         number = operand if isinstance(operand, int) else 0 if operand.value is None else whole_number(operand)

@@ -175,8 +175,10 @@ def compute(query: Query, inputs: Mapping[int, pl.Series], outputs: Sequence[tup
     frame, built = _frame(inputs), {index: pl.col(column_name(index)) for index in inputs}
     for index in query.needed((index for _, index in outputs), stop=inputs):
         if index not in built:
-            node = query.nodes[index]
-            frame, built[index] = _applied(frame, node, [built[arg] for arg in node.args], column_name(index))
+            node, name = query.nodes[index], column_name(index)
+            frame, built[index] = _applied(frame, node, [built[arg] for arg in node.args], name)
+            if node.args and not inputs:  # as one expression, constants that build on each other could double in size
+                frame, built[index] = frame.with_columns(built[index].alias(name)), pl.col(name)
     names = [f"out{position}" for position in range(len(outputs))]  # a user's name could read as a pattern
     frame = frame.with_columns(built[index].alias(name) for name, (_, index) in zip(names, outputs, strict=True))
     result = frame.select(names).collect(engine="in-memory")

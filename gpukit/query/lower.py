@@ -8,6 +8,7 @@ from math import prod
 import polars as pl
 
 from gpukit.errors import UnsupportedError
+from gpukit.kernels.project import SMALLEST_TILE
 from gpukit.kernels.rows import FIRST_ROW, ROW, SCAN_ROWS
 from gpukit.query import (
     arithmetic,
@@ -59,6 +60,7 @@ _DEFINITIONS: dict[str, Callable[..., Term]] = {
     "to_physical": casts.to_physical,
     " ".join(clocks.PARTS): clocks.part,
     " ".join(clocks.TOTALS): clocks.total,
+    "dt.date": clocks.date,
     "dt.truncate dt.round": clocks.truncate,
     "dt.offset_by": clocks.offset_by,
     "dt.replace_time_zone": clocks.replace_time_zone,
@@ -69,8 +71,8 @@ _DEFINITIONS: dict[str, Callable[..., Term]] = {
     "duration": clocks.duration,
 }
 ROW_OPERATIONS = {op: function for ops, function in _DEFINITIONS.items() for op in ops.split()}
-# Of the kernel code for one row. Lavapipe, the slowest compiler, takes some seconds for so many.
-MAX_OPERATIONS = 6000
+# In one kernel. NVRTC and lavapipe each take about ten seconds for so many, on one slow core.
+MAX_OPERATIONS = 20_000
 # A table of so many entries is always worth making; a larger one only for as many rows.
 FEW_ENTRIES = 1 << 16
 
@@ -86,7 +88,6 @@ class Lowering:
         self.query, self.table, self.bindings = query, table, Bindings()
         self.operands: dict[int, Operand] = {}
         self._tables: dict[int, Tabulated] = {}
-        self._enumerations: dict[tuple[int, int | None], Tabulated] = {}  # by node, and by length of cell
         self._limit = min(max(table.rows, FEW_ENTRIES), MAX_ENTRIES)
         wanted = [*query.filters, *roots]
         needed = query.needed(wanted, conditions=True)
@@ -108,8 +109,9 @@ class Lowering:
     def _check_size(self, operands: list[Operand]) -> None:
         terms = (each for each in operands if isinstance(each, Term))
         values = (value for term in terms for value in (term.code, term.valid, term.upper) if value is not None)
-        if len(walk([*values, *self.bindings.failures])) > MAX_OPERATIONS:
-            raise UnsupportedError(f"a row needs more than {MAX_OPERATIONS:,} operations, too many to compile")
+        most = MAX_OPERATIONS // (SMALLEST_TILE if self.query.keys is None else 1)
+        if len(walk([*values, *self.bindings.failures])) > most:
+            raise UnsupportedError(f"a row needs more than {most:,} operations, too many to compile")
 
     def _operand(self, index: int) -> Operand:
         if index not in self.operands:
@@ -158,9 +160,7 @@ class Lowering:
     def _enumerated(self, index: int) -> Tabulated:
         if index in self._tables:
             return self._tables[index]
-        if (index, None) not in self._enumerations:
-            self._enumerations[index, None] = tabulation.enumerated(self.bindings, self._term(index))
-        return self._enumerations[index, None]
+        return self.bindings.once(("values", index), lambda: tabulation.enumerated(self.bindings, self._term(index)))
 
     def _term(self, index: int) -> Term:
         term = self._operand(index)
@@ -173,12 +173,13 @@ class Lowering:
         """Raises the obstacle if the operands have too many values."""
         first = node.args[0]
         if length := calendars.cell_length(node, [self._operand(arg) for arg in node.args]):
-            if (first, length) not in self._enumerations:
-                self._enumerations[first, length] = calendars.cells(self.bindings, self._term(first), length, limit)
-            cells = self._enumerations[first, length]
+            term = self._term(first)
+            cells = self.bindings.once(
+                ("cells", first, length), lambda: calendars.cells(self.bindings, term, length, limit)
+            )
             result = self._tabulate(node, {first: cells})
             if node.op in calendars.SHIFTS:
-                return calendars.shifted(self.bindings, self._term(first), cells, result, length)
+                return calendars.shifted(self.bindings, term, cells, result, length)
             return result
         terms = [self._term(arg) for arg in varying]
         if prod(tabulation.size_of(term) for term in terms) > limit:

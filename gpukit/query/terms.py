@@ -129,16 +129,22 @@ class Bindings:
         self.tables: dict[str, NDArray[np.uint32]] = {}
         self.planes: dict[str, tuple[str, str]] = {}  # a column's name, and "codes" or "validity"
         self.failures: list[Value] = []  # conditions under which Polars raises
-        self._shared: dict[Hashable, Value] = {}
+        self._shared: dict[Hashable, Any] = {}
 
     def literal(self, number: float, of: Type, *, owner: Hashable = None) -> Value:
         """A parameter. One with an `owner` is made once, so that what uses it is computed once."""
-        key = (owner, number, of)
-        if owner is None or key not in self._shared:
-            name = f"literal{len(self.literals)}"
-            self.literals[name] = bit_pattern(number, of)
-            self._shared[key] = parameter(name, of)
-        return self._shared[key]
+        if owner is not None:
+            return self.once((owner, number, of), lambda: self.literal(number, of))
+        name = f"literal{len(self.literals)}"
+        self.literals[name] = bit_pattern(number, of)
+        return parameter(name, of)
+
+    def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
+        """What was made under a key, which is made now if nothing was. It must not refer to the bindings."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        made: T = self._shared[key]
+        return made
 
     def table(self, entries: NDArray[Any]) -> Callable[[Value], Value]:
         """A function from an index to that entry, as a Boolean or as unsigned bits."""

@@ -88,7 +88,8 @@ def log(bindings: Bindings, node: Node, operand: Operand, base: Operand, *_: Ope
 
 def circular(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
     (term,), (function, most) = _floats(bindings, node, operand), CIRCULAR[node.op]
-    both = trigonometry.sine_and_cosine(term.code.cast(F64), bindings.table(trigonometry.turns_table()))
+    table = bindings.once("turns", lambda: bindings.table(trigonometry.turns_table()))
+    both = trigonometry.sine_and_cosine(term.code.cast(F64), table)
     has_nan = term.has_nan or max(-term.low, term.high) > _LARGEST
     return Term(function(*both).cast(term.code.type), term.valid, term.encoding, -most, most, has_nan)
 

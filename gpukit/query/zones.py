@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gpukit.query.exact import Exact
-from gpukit.query.terms import Bindings, Term
+from gpukit.query.terms import Bindings, Literal, Operand, Term
 from gpukit.shader.types import I64, U32
 from gpukit.shader.values import TRUE
 from gpukit.table.encoding import Encoding
@@ -55,13 +55,13 @@ def _all_periods(zone: str) -> Periods:
     return Periods(after, daily[np.append(0, changed + 1)].sum(axis=1))
 
 
-def stepped(bindings: Bindings, instant: Exact, changes: NDArray[np.int64], values: NDArray[np.int64]) -> Exact:
+def stepped(bindings: Bindings, instant: Exact, changes: NDArray[np.int64], values: NDArray[np.int64]) -> Operand:
     """`values[n]` where `n` changes have passed.
 
     Time is cut into slots too short to hold two changes, so a shift and two small loads find it.
     """
     if not len(changes):
-        return Exact.of(bindings, int(values[0]))
+        return Literal(pl.Int64(), int(values[0]))
     origin, last = int(changes[0]) - 1, int(changes[-1])
     shift = int(np.diff(changes).min(initial=2**62)).bit_length() - 1
     starts = np.array(range(origin, last + 1, 1 << shift), np.int64)
@@ -74,11 +74,13 @@ def stepped(bindings: Bindings, instant: Exact, changes: NDArray[np.int64], valu
     code = bindings.table(np.stack([values[passed], values[following + 1]], axis=1).ravel())(
         slot * 2 + is_past.cast(U32)
     )
-    return Exact.of(bindings, Term(code.bitcast(I64), TRUE, Encoding(pl.Int64()), int(values.min()), int(values.max())))
+    return Term(code.bitcast(I64), TRUE, Encoding(pl.Int64()), int(values.min()), int(values.max()))
 
 
 def local(bindings: Bindings, instant: Exact, dtype: pl.Datetime) -> Exact:
     """What the wall clock shows."""
     if dtype.time_zone in (None, "UTC"):
         return instant
-    return instant + stepped(bindings, instant, *periods(dtype, instant.low, instant.high))
+    key = instant.code, instant.low, instant.high, dtype
+    offset = bindings.once(key, lambda: stepped(bindings, instant, *periods(dtype, instant.low, instant.high)))
+    return instant + Exact.of(bindings, offset)

@@ -8,6 +8,7 @@ import polars as pl
 from polars._plr import _expr_nodes  # type: ignore[attr-defined]
 
 from gpukit.errors import UnsupportedError
+from gpukit.query import host
 from gpukit.query.plan import Node, unsupported
 from gpukit.query.translate import functions, literals, reductions, times
 
@@ -32,6 +33,8 @@ _TOTAL = frozenset(
     is_nan is_not_nan is_finite is_infinite is_not_true is_between is_in to_physical sum_of_one""".split()
 )
 _TOTAL_ON_NUMBERS = _ARITHMETIC | {"trunc_int_div", "trunc_rem"}
+# Beside a strict cast, what Polars evaluates only for the rows that a `when` gives it. The rest fails on any row.
+_SHIELDED = frozenset({"str.strptime", "str.to_integer", "replace_strict", "list.get", *host.SQL})
 _FILLS = {"zero": 0, "one": 1}
 _SPELLED_OUT = frozenset({"fused", "drop_nulls", "drop_nans", "fill_null_with_strategy"})
 _CAST_MODES = {0: "strict", 1: "null", 2: "wrap"}
@@ -111,14 +114,15 @@ class Expressions:
                 if any(each.is_temporal() for each in types):
                     index = times.arithmetic(self.node, op, dtype, (left.node, types[0]), (right.node, types[1]))
                     return Expression(index, _domain(op, left, right))
-            return self._apply(op, dtype, left, right, guards=self.filters)  # `when` does not shield an operator
+            return self._apply(op, dtype, left, right, guards=self.filters)
         if kind == "Len":
             return Expression(self.node("len", dtype), GROUPS)
         if kind in ("Agg", "Function") and (found := reductions.parse(view, self.view)):
             values = (self._translate(each, self.filters, depth) for each in found.operands)
             return self._reduce(found.op, dtype, *values, option=found.option)
         if kind == "Cast" and view.options in _CAST_MODES:
-            return self._apply("cast", dtype, operand(view.expr), option=_CAST_MODES[view.options], guards=guards)
+            mode, value = _CAST_MODES[view.options], operand(view.expr)
+            return self._apply("cast", dtype, value, option=mode, guards=guards if mode == "strict" else self.filters)
         if kind == "Ternary":
             condition, sides = operand(view.predicate), [guards, guards]
             if isinstance(condition.domain, tuple) and not self._per_group:  # there, Polars evaluates both sides
@@ -157,6 +161,7 @@ class Expressions:
             if product_first:
                 return apply(outer, dtype, apply("mul", dtype, *args[:2]), args[2])
             return apply(outer, dtype, args[0], apply("mul", dtype, *args[1:]))
+        guards = guards if op in _SHIELDED else self.filters
         for at, each in enumerate(view.input):
             if functions.casts_operand(op, dtype, self._visitor.get_dtype(each)):
                 args[at] = self._apply("cast", dtype, args[at], option="strict", guards=guards)

@@ -1,0 +1,60 @@
+"""The tables of docs/operations.md come from the code. Run this file to write them afresh."""
+
+from pathlib import Path
+
+from gpukit.query import calendars, host, lower, tabulation
+from gpukit.query.arithmetic import MAX_EXPONENT
+from gpukit.query.translate.expressions import MAX_DEPTH, MAX_NODES
+
+PAGE = Path(__file__).parents[1] / "docs" / "operations.md"
+KINDS = {"": "General", "dt": "Times", "str": "Strings", "list": "Lists", "struct": "Structs"}
+INTERNAL = {"sum_of_one", "is_not_true", *host.SQL}
+BY_CALENDAR = {*calendars.DAILY, *calendars.SHIFTS, "dt.truncate", "dt.to_string"}
+
+
+def way(op):
+    ways = ["kernel"] * (op in lower.ROW_OPERATIONS) + ["calendar"] * (op in BY_CALENDAR)
+    return " or ".join(ways) or "table"
+
+
+def operations():
+    rows = {}
+    for op in sorted({*host.FUNCTIONS, *lower.ROW_OPERATIONS} - INTERNAL):
+        rows.setdefault((op.rpartition(".")[0], way(op)), []).append(f"`{op}`")
+    lines = [f"| {KINDS[kind]} | {how} | {', '.join(ops)} |" for (kind, how), ops in sorted(rows.items())]
+    return ["| Kind | Runs by | Operations |", "|---|---|---|", *lines]
+
+
+def limits():
+    return [
+        "| What | At most |",
+        "|---|---|",
+        f"| Entries of a table | {lower.FEW_ENTRIES:,}, or one for each row up to {tabulation.MAX_ENTRIES:,} |",
+        f"| Entries of a calendar | {tabulation.MAX_ENTRIES:,} |",
+        f"| Literal exponent of an integer, in kernel code | {MAX_EXPONENT} |",
+        f"| Nesting of one expression | {MAX_DEPTH} |",
+        f"| Operations in a query | {MAX_NODES:,} |",
+        f"| Instructions for a row | {lower.MAX_OPERATIONS:,} in an aggregate, a quarter of that for returned rows |",
+    ]
+
+
+def current(page):
+    for table in (operations, limits):
+        marker = f"<!-- {table.__name__} -->"
+        before, _, after = page.split(marker)
+        page = "\n\n".join([before + marker, "\n".join(table()), marker + after])
+    return page
+
+
+def test_the_page_is_current():
+    page = PAGE.read_text()
+    assert page == current(page), "run python tests/test_operations_page.py"
+
+
+def test_what_a_kernel_computes_polars_can_too():
+    """Constants, dictionaries and finished groups depend on it."""
+    assert set(lower.ROW_OPERATIONS) | BY_CALENDAR <= {*host.FUNCTIONS, *host.SQL, "cast"}
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current(PAGE.read_text()))

@@ -1,0 +1,2 @@
+Comparison = None
+compare = None

@@ -1,0 +1,2 @@
+free = None
+memory = None

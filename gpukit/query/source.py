@@ -10,11 +10,12 @@ from polars.io.plugins import register_io_source
 from gpukit.config import settings
 from gpukit.errors import UnsupportedError
 from gpukit.query import chained, strategy, translate
+from gpukit.query.catalog import ColumnReport, Holding, Resident
 from gpukit.query.plan import Node, Query
 from gpukit.query.rows import RowsPlan
 from gpukit.query.scan import Plan, PolarsMayRaiseError
 from gpukit.run import Recorder
-from gpukit.table.table import Table
+from gpukit.table.table import Column, Table
 
 _PLANS_KEPT = 64
 BYPASSED = (
@@ -23,18 +24,41 @@ BYPASSED = (
 )
 
 
-class Source:
+class Source(Resident):
     """It never refers to its LazyFrame: the collector could not see that cycle."""
 
     def __init__(self, table: Table, schema: pl.Schema) -> None:
-        self.table, self.schema = table, dict(schema)
+        self._table: Table | None = table
+        self.schema, self.rows = dict(schema), table.rows
+        self.backend, self.device_name = table.device.backend, table.device.name
         # The recorders of queries that have left this table's scan to Polars, and their threads.
         self.awaited: dict[Recorder, int] = {}
         self._plans: OrderedDict[tuple[Query, str], Plan] = OrderedDict()
         self._lock = Lock()
 
+    @property
+    def table(self) -> Table:
+        if (table := self._table) is None:
+            raise self.freed()
+        return table
+
+    def columns(self) -> Iterator[ColumnReport]:
+        for name, column in table.columns.items() if (table := self._table) else ():
+            if isinstance(column, Column):
+                holdings = [Holding(plane, plane.nbytes, 0) for plane in (*column.codes, *(column.validity or ()))]
+                if (dictionary := column.encoding.dictionary) is not None:
+                    holdings.append(Holding(dictionary, 0, int(dictionary.estimated_size())))
+                yield ColumnReport(name, self.schema[name], column.describe(), holdings)
+            else:
+                yield ColumnReport(name, column.dtype, "host", [Holding(column, 0, int(column.estimated_size()))])
+
+    def free(self) -> None:
+        with self._lock:
+            self._table = None
+            self._plans.clear()
+
     def lazy(self) -> pl.LazyFrame:
-        detail = f"{self.table.rows:,} rows on {self.table.device.name}"
+        detail = f"{self.rows:,} rows on {self.device_name}"
         return register_io_source(self, schema=self.schema, is_pure=True, explain_name="gpukit", explain_detail=detail)
 
     def prepare(self, query: Query) -> Plan:
@@ -44,7 +68,8 @@ class Source:
         if plan is None:
             plan = chained.prepare(query, self.table, key[1])
             with self._lock:
-                self._plans[key] = plan
+                if self._table is not None:
+                    self._plans[key] = plan
                 if len(self._plans) > _PLANS_KEPT:
                     self._plans.popitem(last=False)
         return plan

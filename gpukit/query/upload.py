@@ -5,9 +5,9 @@ from typing import Any
 import polars as pl
 
 from gpukit.backends.discovery import current_device
-from gpukit.query import hook
+from gpukit.query import catalog, hook
+from gpukit.query.on_cpu import CpuTable
 from gpukit.query.source import Source
-from gpukit.query.translate import CPU_MARKER
 from gpukit.table.arrow import snapshot
 from gpukit.table.store import store
 
@@ -31,10 +31,10 @@ def upload(data: Any) -> pl.LazyFrame:
     hook.install()
     frame = _as_frame(data)
     if device is not None:
-        return Source(store(frame, device), frame.schema).lazy()
-    marker = CPU_MARKER + "_" * max(map(len, frame.columns), default=0)
+        source = Source(store(frame, device), frame.schema)
+        return catalog.enter(source, source.lazy())
     columns = {series.name: snapshot(series.alias("values")) for series in frame.iter_columns()}
-    return pl.LazyFrame(columns | {marker: pl.Series([None]).new_from_index(0, frame.height)}).drop(marker)
+    return CpuTable(columns, frame.height).lazy(columns)
 
 
 def _as_frame(data: Any) -> pl.DataFrame:

@@ -22,6 +22,16 @@ class Column:
     codes: tuple[Buffer, ...]
     validity: tuple[Buffer, ...] | None
 
+    def describe(self) -> str:
+        encoding = self.encoding
+        if self.bits == 1:
+            return "bitmap"
+        if encoding.dictionary is not None:
+            return f"{self.bits}-bit dictionary"
+        if encoding.dtype.is_float():
+            return f"{self.bits}-bit {'float' if encoding.offset is None else 'scaled'}"
+        return f"{self.bits}-bit integer"
+
 
 @dataclass(frozen=True, eq=False)
 class Table:

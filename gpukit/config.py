@@ -1,7 +1,10 @@
 """Process-wide settings. They are not per thread, since Polars calls gpukit from its own."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Real
+from types import EllipsisType
 from typing import Any, Self
 
 BACKENDS = ("auto", "cuda", "wgpu", "simulator", "cpu")
@@ -13,9 +16,20 @@ class Settings:
     backend: str | None = None
     strategy: str = "auto"
     strict: bool = False
+    memory_limit: int | None = None
 
 
 _settings = Settings()
+# Each is called with the memory limit when that changes.
+limit_watchers: list[Callable[[int], None]] = []
+
+
+def _adopt(new: Settings) -> None:
+    global _settings
+    old, _settings = _settings, new
+    if new.memory_limit is not None and new.memory_limit != old.memory_limit:
+        for watcher in limit_watchers:
+            watcher(new.memory_limit)
 
 
 def settings() -> Settings:
@@ -35,21 +49,37 @@ def _one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
     return value
 
 
+def _byte_count(value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"memory_limit must be a number of bytes or None, not {value!r}")
+    if not 1 <= float(value) < float("inf"):
+        raise ValueError(f"memory_limit must be a positive number of bytes, or None for no limit, not {value!r}")
+    return int(float(value))
+
+
 class Config:
     """Change gpukit's settings: a call sets them, a `with` block restores them on exit.
 
     Args:
         backend: Where later uploads go: "auto", "cuda", "wgpu", "simulator" or "cpu".
             The default is the environment variable `GPUKIT_BACKEND`, else "auto".
-        strategy: How to aggregate: "auto", "single_pass", "multi_pass" or "histogram".
+        strategy: How to aggregate: "auto", "single_pass", "multi_pass", "histogram", "hash" or "sort".
             A strategy that cannot apply to a query raises `UnsupportedError`.
         strict: Raise `UnsupportedError` where a query would hand its rows to Polars.
+        memory_limit: The most bytes that gpukit holds on each device, or `None` for no limit. What
+            does not fit moves to host memory, and queries stream it from there.
 
     A setting that is left out keeps its value.
     """
 
-    def __init__(self, *, backend: str | None = None, strategy: str | None = None, strict: bool | None = None) -> None:
-        global _settings
+    def __init__(
+        self,
+        *,
+        backend: str | None = None,
+        strategy: str | None = None,
+        strict: bool | None = None,
+        memory_limit: float | EllipsisType | None = ...,
+    ) -> None:
         self._changes: dict[str, Any] = {}
         if backend is not None:
             self._changes["backend"] = _one_of("backend", backend, BACKENDS)
@@ -59,21 +89,31 @@ class Config:
             if not isinstance(strict, bool):
                 raise TypeError(f"strict must be True or False, not {strict!r}")
             self._changes["strict"] = strict
+        if memory_limit is not ...:
+            self._changes["memory_limit"] = None if memory_limit is None else _byte_count(memory_limit)
         # What each open block restores. The first began with this call.
         self._before, self._was_entered = [_settings], False
-        _settings = replace(_settings, **self._changes)
+        self._apply()
+
+    def _apply(self) -> None:
+        global _settings
+        before = _settings
+        try:
+            _adopt(replace(before, **self._changes))
+        except BaseException:  # spilling was interrupted, and no block will restore the settings
+            _settings = before
+            raise
 
     def __enter__(self) -> Self:
-        global _settings
+        before = _settings
+        self._apply()
         if self._was_entered:
-            self._before.append(_settings)
+            self._before.append(before)
         self._was_entered = True
-        _settings = replace(_settings, **self._changes)
         return self
 
     def __exit__(self, *_: object) -> None:
-        global _settings
-        _settings = self._before.pop()
+        _adopt(self._before.pop())
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={value!r}' for name, value in self._changes.items())})"

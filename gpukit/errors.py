@@ -10,7 +10,7 @@ class UnsupportedError(GpukitError):
 
 
 class NoDeviceError(GpukitError):
-    """The backend that was asked for is missing. The message says how to get it."""
+    """The backend that was asked for is missing, or its device was lost. The message says what to do."""
 
 
 class DeviceMemoryError(GpukitError):

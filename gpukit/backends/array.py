@@ -88,7 +88,13 @@ def store(device: Device | None, host: NDArray[Any]) -> Array:
 def scratch(queue: Queue, shape: tuple[int, ...], dtype: np.dtype[Any], *, zeroed: bool = False) -> Array:
     """An array in pooled memory. Kernels combine items narrower than a word by "or", so those start as zeros."""
     zeroed |= dtype.itemsize < 4
-    return _allocate(queue.device, lambda nbytes: queue.scratch(nbytes, zeroed=zeroed), shape, dtype)
+
+    def take(nbytes: int) -> Buffer:
+        buffer = queue.scratch(nbytes, zeroed=zeroed)
+        buffer.owner = None  # other libraries may come to hold its address, so it is never spilled
+        return buffer
+
+    return _allocate(queue.device, take, shape, dtype)
 
 
 def _allocate(device: Device, take: Callable[[int], Buffer], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

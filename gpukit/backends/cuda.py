@@ -1,7 +1,9 @@
-"""NVIDIA GPUs, through CuPy. All work goes to the default stream, whatever stream the user set."""
+"""NVIDIA GPUs, through CuPy. Kernels go to the default stream, whatever stream the user set."""
 
+import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import cupy
@@ -11,7 +13,8 @@ from cupy.cuda import driver, runtime
 from gpukit.backends.device import FEATURES, Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
 from gpukit.backends.nvrtc import compile_source
 from gpukit.backends.threads import parallel_map
-from gpukit.errors import DeviceMemoryError, KernelError, NoDeviceError
+from gpukit.config import settings
+from gpukit.errors import DeviceMemoryError, GpukitError, KernelError, NoDeviceError
 from gpukit.run import Recorder
 from gpukit.shader.cuda import CudaRenderer
 from gpukit.shader.ir import Kernel
@@ -22,6 +25,14 @@ _RESULT_BYTES, _STAGING_BYTES = 256 << 20, 256 << 20
 _BLOCK_BYTES = 8 << 20
 # Once idle scratch memory passes this share of the card's, it goes back to the driver.
 _SCRATCH_SHARE = 1 / 16
+# Under a memory limit, only so small a request is served by the pool, whose idle blocks are not counted.
+_SMALL_BYTES = 1 << 18
+# Spilled planes are pinned up to this share of the host's memory. Pinning a larger one would delay Ctrl-C.
+_SPILL_SHARE, _LARGEST_PINNED = 1 / 4, 2 << 30
+_OUT_OF_MEMORY = 2
+# After these, such as an illegal address or an uncorrectable ECC error, CUDA refuses every call of the process.
+_FATAL = frozenset({214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 999})
+_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
 _STREAM = cupy.cuda.Stream.null
 
 
@@ -35,7 +46,12 @@ class _PinnedPool:
     def _grow(self, nbytes: int) -> Any:
         if nbytes + sum(block.size for block in list(self._blocks)) > self._most_bytes:
             raise MemoryError
-        block = cupy.cuda.PinnedMemory(nbytes, runtime.hostAllocPortable)
+        try:
+            block = cupy.cuda.PinnedMemory(nbytes, runtime.hostAllocPortable)
+        except runtime.CUDARuntimeError as error:
+            if error.status != _OUT_OF_MEMORY:
+                raise
+            raise MemoryError from error
         self._blocks.add(block)
         return cupy.cuda.PinnedMemoryPointer(block, 0)
 
@@ -48,6 +64,18 @@ class _PinnedPool:
             except MemoryError:
                 self._pool.free_all_blocks()
         return None
+
+    def take_unpooled(self, nbytes: int) -> Bytes:
+        """An array whose memory goes back to the system with it. It is pinned if there is room."""
+        try:
+            return np.frombuffer(self._grow(nbytes), np.uint8, nbytes)
+        except MemoryError:
+            return np.empty(nbytes, np.uint8)
+
+
+def _host_bytes() -> int:
+    """Windows has no `sysconf`, and is taken to have little."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 8 << 30
 
 
 class CudaDevice(Device):
@@ -79,31 +107,63 @@ class CudaDevice(Device):
         self.scratch_bytes = int(card["totalGlobalMem"] * _SCRATCH_SHARE)
         self.pool = cupy.cuda.MemoryPool()
         self.idle_events: list[tuple[int, int]] = []
+        self._spilled = _PinnedPool(int(_host_bytes() * _SPILL_SHARE))
 
-    def allocate(self, nbytes: int) -> Buffer:
+    @cached_property
+    def copy_stream(self) -> int:
+        return int(runtime.streamCreateWithFlags(runtime.streamNonBlocking))
+
+    def explain(self, error: Any) -> Exception:
+        """The error to raise for one of CUDA's."""
+        if error.status not in _FATAL:
+            return GpukitError(f"{self.name} failed: {error}")
+        self.fault = (
+            f"no process recovers from this CUDA error, so restart Python or the Jupyter kernel: {error}"
+        )
+        return NoDeviceError(self.fault)
+
+    def reserve(self, nbytes: int) -> Any:
         return self.take(lambda size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0), nbytes)
 
-    def take(self, allocator: Callable[[int], Any], nbytes: int) -> Buffer:
+    def take(self, allocator: Callable[[int], Any], nbytes: int) -> Any:
         """Allocate, giving idle scratch memory back if there is no other room."""
         for _ in range(2):
             try:
-                return Buffer(allocator(padded(nbytes)), nbytes)
+                return allocator(padded(nbytes))
             except (cupy.cuda.memory.OutOfMemoryError, runtime.CUDARuntimeError) as error:
-                if isinstance(error, runtime.CUDARuntimeError) and error.status != runtime.errorMemoryAllocation:
-                    raise
-                self.pool.free_all_blocks()
-        raise DeviceMemoryError(f"{self.name} has no room for {nbytes:,} bytes; {runtime.memGetInfo()[0]:,} are free")
+                if isinstance(error, runtime.CUDARuntimeError) and error.status != _OUT_OF_MEMORY:
+                    raise self.explain(error) from error
+                self.trim()
+        raise DeviceMemoryError(f"{self.name} has no room for {nbytes:,} bytes; {self.free_bytes():,} are free")
+
+    def view(self, handle: Any, offset: int, nbytes: int) -> Any:
+        return handle + offset
+
+    def free_bytes(self) -> int:
+        try:
+            return int(runtime.memGetInfo()[0] + self.pool.free_bytes())
+        except _ERRORS as error:
+            raise self.explain(error) from error
+
+    def trim(self) -> None:
+        self.pool.free_all_blocks()
+
+    def spill_space(self, nbytes: int) -> Bytes:
+        return self._spilled.take_unpooled(nbytes) if nbytes <= _LARGEST_PINNED else np.empty(nbytes, np.uint8)
 
     def compile(self, kernel: Kernel) -> Program:
         source = CudaRenderer(kernel).source()
         module = cupy.cuda.Module()
-        module.load(compile_source(source, self._architecture))
+        try:
+            module.load(compile_source(source, self._architecture))
+        except _ERRORS as error:
+            raise self.explain(error) from error
         function = module.get_function(kernel.name)
         driver.funcSetAttribute(
             function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.shared_bytes
         )
         parameters = [(value.attribute, value.type.numpy.type) for value in kernel.parameters]
-        return Program(source, (function, kernel.buffers, parameters, kernel.shared_bytes))
+        return Program(source, kernel.buffers, (function, parameters, kernel.shared_bytes))
 
     def queue(self, recorder: Recorder) -> Queue:
         return _CudaQueue(self, recorder)
@@ -112,25 +172,30 @@ class CudaDevice(Device):
         pinned = self._stagings.take(nbytes)
         return np.empty(nbytes, np.uint8) if pinned is None else pinned[0]
 
-    def read_in_blocks(self, buffer: Buffer, nbytes: int) -> Bytes:
+    def read_in_blocks(self, address: int, nbytes: int) -> Bytes:
         """Into ordinary memory, to which the driver itself copies ten times slower than threads do."""
         data = np.empty(nbytes, np.uint8)
 
         def read(start: int) -> None:
             block = data[start : start + _BLOCK_BYTES]
             staging = self._staging(_BLOCK_BYTES)[: len(block)]
-            runtime.memcpy(staging.ctypes.data, buffer.handle.ptr + start, len(block), runtime.memcpyDeviceToHost)
+            runtime.memcpy(staging.ctypes.data, address + start, len(block), runtime.memcpyDeviceToHost)
             np.copyto(block, staging)
 
         parallel_map(read, range(0, nbytes, _BLOCK_BYTES))
         return data
 
     def _write(self, buffer: Buffer, offset: int, data: Bytes) -> None:
-        runtime.memcpy(buffer.handle.ptr + offset, data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice)
+        try:
+            runtime.memcpy(buffer.handle.ptr + offset, data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice)
+        except _ERRORS as error:
+            raise self.explain(error) from error
 
 
 class _CudaQueue(Queue):
     device: CudaDevice
+    _marks: tuple[int, int] | None = None  # events that order the two streams
+    _in_flight: Sequence[tuple[Buffer, Bytes]] = ()  # kept alive until they are copied
 
     def __init__(self, device: CudaDevice, recorder: Recorder) -> None:
         super().__init__(device, recorder)
@@ -139,38 +204,77 @@ class _CudaQueue(Queue):
 
     def __del__(self) -> None:
         device = self.device
+        if device.fault:
+            return
         device.idle_events += self._events
+        if self._marks:
+            runtime.streamSynchronize(device.copy_stream)
+            device.idle_events.append(self._marks)
         if self._scratch_bytes > _BLOCK_BYTES and device.pool.free_bytes() > device.scratch_bytes:
             device.pool.free_all_blocks()
 
-    def scratch(self, nbytes: int, *, zeroed: bool) -> Buffer:
-        buffer = self.device.take(self.device.pool.malloc, nbytes)
+    def _reserve(self, nbytes: int) -> Any:
+        device = self.device
+        if self.is_lasting or (nbytes > _SMALL_BYTES and settings().memory_limit is not None):
+            return device.reserve(nbytes)
         self._scratch_bytes += nbytes
-        if zeroed:
-            runtime.memsetAsync(buffer.handle.ptr, 0, padded(nbytes), 0)
-        return buffer
+        return device.take(device.pool.malloc, nbytes)
 
-    def _launch(self, kernel: Kernel, program: Program, groups: int, arguments: Arguments) -> None:
-        function, buffers, parameters, shared_bytes = program.handle
-        values = [arguments[name].handle for name in buffers]
-        values += [scalar(arguments[name]) for name, scalar in parameters]
+    def _zeros(self, nbytes: int) -> Any:
+        handle = self._reserve(nbytes)
         try:
-            start, stop = self.device.idle_events.pop()
+            runtime.memsetAsync(handle.ptr, 0, padded(nbytes), 0)
+        except _ERRORS as error:
+            raise self.device.explain(error) from error
+        return handle
+
+    def _event_pair(self) -> tuple[int, int]:
+        try:
+            return self.device.idle_events.pop()
         except IndexError:
-            start, stop = runtime.eventCreate(), runtime.eventCreate()
-        runtime.eventRecord(start, 0)
-        function((groups,), (kernel.group_size,), tuple(values), shared_bytes, _STREAM)
-        runtime.eventRecord(stop, 0)
+            return runtime.eventCreate(), runtime.eventCreate()
+
+    def _launch(self, kernel: Kernel, program: Program, groups: int, handles: list[Any], arguments: Arguments) -> None:
+        function, parameters, shared_bytes = program.handle
+        values = (*handles, *[scalar(arguments[name]) for name, scalar in parameters])
+        try:
+            start, stop = self._event_pair()
+            runtime.eventRecord(start, 0)
+            function((groups,), (kernel.group_size,), values, shared_bytes, _STREAM)
+            runtime.eventRecord(stop, 0)
+        except _ERRORS as error:
+            raise self.device.explain(error) from error
         self._events.append((start, stop))
 
-    def _read(self, buffer: Buffer, nbytes: int) -> tuple[Bytes, float]:
-        if pinned := self.device.results.take(nbytes):
-            data, address = pinned
-            runtime.memcpy(address, buffer.handle.ptr, nbytes, runtime.memcpyDeviceToHost)
-        else:
-            data = self.device.read_in_blocks(buffer, nbytes)
-        events, self._events = self._events, []
-        milliseconds = sum(runtime.eventElapsedTime(start, stop) for start, stop in events)
+    def _stream(self, copies: Sequence[tuple[Buffer, Bytes]]) -> None:
+        """The copies run on a stream of their own, beside the last kernel, and the host does not wait for them."""
+        try:
+            stream, self._marks = self.device.copy_stream, self._marks or self._event_pair()
+            earlier_kernels, copied = self._marks
+            runtime.streamSynchronize(stream)  # so the host is at most one morsel ahead, and hears Ctrl-C
+            self._in_flight = copies
+            runtime.streamWaitEvent(stream, earlier_kernels)
+            runtime.eventRecord(earlier_kernels, 0)
+            for morsel, data in copies:
+                runtime.memcpyAsync(
+                    morsel.handle.ptr, data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice, stream
+                )
+            runtime.eventRecord(copied, stream)
+            runtime.streamWaitEvent(0, copied)
+        except _ERRORS as error:
+            raise self.device.explain(error) from error
+
+    def _read(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
+        try:
+            if pinned := self.device.results.take(nbytes):
+                data, address = pinned
+                runtime.memcpy(address, handle.ptr + offset, nbytes, runtime.memcpyDeviceToHost)
+            else:
+                data = self.device.read_in_blocks(handle.ptr + offset, nbytes)
+            events, self._events = self._events, []
+            milliseconds = sum(runtime.eventElapsedTime(start, stop) for start, stop in events)
+        except _ERRORS as error:
+            raise self.device.explain(error) from error
         self.device.idle_events += events
         return data, milliseconds / 1e3
 

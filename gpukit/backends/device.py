@@ -1,23 +1,29 @@
 """What a backend provides. Transfers are entered in the ledger here, so that none can miss it."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from time import perf_counter
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpukit.backends import ledger
-from gpukit.errors import UnsupportedError
+from gpukit.backends.buffer import Buffer as Buffer
+from gpukit.backends.buffer import Bytes as Bytes
+from gpukit.backends.buffer import padded as padded
+from gpukit.backends.memory import Memory
+from gpukit.config import limit_watchers
+from gpukit.errors import NoDeviceError, UnsupportedError
 from gpukit.run import Recorder
 from gpukit.shader.emulation import EMULATED, emulate
 from gpukit.shader.ir import Kernel
 from gpukit.shader.pairs import split_arguments
 
-type Bytes = NDArray[np.uint8]
 # A kernel's buffers and the bit patterns of its parameters, by name.
 type Arguments = Mapping[str, Any]
 
@@ -53,23 +59,11 @@ class Capabilities:
         return kernel
 
 
-@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
-class Buffer:
-    """Device memory, which goes with its last reference."""
-
-    handle: Any
-    nbytes: int
-
-
 @dataclass(frozen=True)
 class Program:
     source: str
+    buffers: tuple[str, ...]
     handle: Any
-
-
-def padded(nbytes: int, multiple: int = 16) -> int:
-    """Allocations hold whole 16-byte vectors, and at least one."""
-    return max(multiple, nbytes + -nbytes % multiple)
 
 
 class Device(ABC):
@@ -77,10 +71,41 @@ class Device(ABC):
         self.backend, self.capabilities, self.emulated = backend, capabilities, emulated
         self.name = f"{name} (emulation)" if emulated else name
         self.programs: WeakKeyDictionary[Kernel, Program] = WeakKeyDictionary()
+        self.memory = Memory(self)
+        self.fault = ""  # why it can never be used again
+        _devices.add(self)
 
-    @abstractmethod
+    def check(self) -> None:
+        if self.fault:
+            raise NoDeviceError(self.fault)
+
+    def needs_replacing(self) -> bool:
+        """Whether it is lost, in a way that a new device of its backend would not be."""
+        return False
+
     def allocate(self, nbytes: int) -> Buffer:
         """Long-lived memory, with undefined contents."""
+        self.check()
+        return self.memory.take(self.reserve, nbytes)
+
+    @abstractmethod
+    def reserve(self, nbytes: int) -> Any:
+        """The handle of new memory, for `Memory` to account for. Raises `DeviceMemoryError`."""
+
+    @abstractmethod
+    def view(self, handle: Any, offset: int, nbytes: int) -> Any:
+        """What a kernel binds for a part of some memory."""
+
+    def free_bytes(self) -> float:
+        """What the driver has left, or infinity if it does not tell."""
+        return inf
+
+    def trim(self) -> None:  # noqa: B027, since only some devices pool memory
+        """Give idle memory back to the driver."""
+
+    def spill_space(self, nbytes: int) -> Bytes:
+        """Host memory for a buffer that will be streamed from there."""
+        return np.empty(nbytes, np.uint8)
 
     @abstractmethod
     def compile(self, kernel: Kernel) -> Program: ...
@@ -108,22 +133,70 @@ class Device(ABC):
             ledger.enter_upload(nbytes)
 
 
+_devices: WeakSet[Device] = WeakSet()
+_inherited: list[Buffer] = []
+
+
+def _enforce(limit: int) -> None:
+    for device in list(_devices):
+        if not device.fault:
+            device.memory.enforce(limit)
+
+
+def _disown() -> None:
+    """A forked child has none of the driver's threads, so it must not even free memory."""
+    for device in _devices:
+        _inherited.extend(device.memory.buffers())
+        device.fault = (
+            f"this process was forked after {device.name} was started, and cannot use it; "
+            'start processes with multiprocessing.get_context("spawn")'
+        )
+
+
+limit_watchers.append(_enforce)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)
+
+
 class Queue(ABC):
     """The commands of one query, run in order and charged to its recorder."""
 
-    def __init__(self, device: Device, recorder: Recorder) -> None:
-        self.device, self.recorder = device, recorder
+    is_lasting = False  # its results outlive it, so they must not come from a pool
+    _morsels: tuple[dict[int, Buffer], ...] = ()  # two sets: one is filled while a kernel reads the other
 
-    @abstractmethod
+    def __init__(self, device: Device, recorder: Recorder) -> None:
+        self.device, self.recorder, self.identity = device, recorder, object()
+        device.check()
+
     def scratch(self, nbytes: int, *, zeroed: bool) -> Buffer:
         """Memory for the length of a query."""
+        buffer = self.device.memory.take(self._zeros if zeroed else self._reserve, nbytes, self)
+        buffer.owner = self.identity
+        return buffer
+
+    def _reserve(self, nbytes: int) -> Any:
+        return self.device.reserve(nbytes)
 
     @abstractmethod
-    def _launch(self, kernel: Kernel, program: Program, groups: int, arguments: Arguments) -> None: ...
+    def _zeros(self, nbytes: int) -> Any: ...
 
     @abstractmethod
-    def _read(self, buffer: Buffer, nbytes: int) -> tuple[Bytes, float]:
+    def _launch(self, kernel: Kernel, program: Program, groups: int, handles: list[Any], arguments: Arguments) -> None:
+        """`handles` are those of the program's buffers."""
+
+    @abstractmethod
+    def _read(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
         """Wait for the queue. Gives the bytes, and the seconds that kernels ran since the last read."""
+
+    def _peek(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
+        """`_read`, of memory that may not all have been written."""
+        return self._read(handle, offset, nbytes)
+
+    def _stream(self, copies: Sequence[tuple[Buffer, Bytes]]) -> None:
+        """Fill morsels for the next kernel. The last kernel that was streamed to reads none of them."""
+        self.submit()
+        for morsel, data in copies:
+            self.device._write(morsel, 0, data)
 
     def submit(self) -> None:  # noqa: B027, since most devices start a kernel as it is launched
         """Start what was launched, without waiting. Any queue's later commands see its results."""
@@ -138,7 +211,29 @@ class Queue(ABC):
             program = self.device.programs[kernel] = self.device.compile(kernel)
             self.recorder.timings["compile"] += perf_counter() - start
         self.recorder.sources.append(program.source)
-        self._launch(kernel, program, groups, arguments)
+        handles = [arguments[name].handle for name in program.buffers]
+        if None in handles:
+            self._morsels = self._morsels[::-1] or ({}, {})
+            handles = self.device.memory.handles([arguments[name] for name in program.buffers], self, self._morsels[0])
+        self._launch(kernel, program, groups, handles, arguments)
+
+    def stream(self, copies: Sequence[tuple[Buffer, Bytes]]) -> None:
+        start = perf_counter()
+        self._stream(copies)
+        for _, data in copies:
+            self._charge_upload(data.nbytes)
+        self.recorder.timings["upload"] += perf_counter() - start
+
+    def send(self, buffer: Buffer, offset: int, data: Bytes) -> None:
+        """Upload whole words as they are, with no staging."""
+        start = perf_counter()
+        self.device._write(buffer, offset, data)
+        self._charge_upload(data.nbytes)
+        self.recorder.timings["upload"] += perf_counter() - start
+
+    def _charge_upload(self, nbytes: int) -> None:
+        ledger.enter_upload(nbytes)
+        self.recorder.bytes_uploaded += nbytes
 
     def upload(self, words: NDArray[np.uint32]) -> Buffer:
         start = perf_counter()
@@ -152,9 +247,23 @@ class Queue(ABC):
         """The first bytes of a buffer, in writable host memory that the caller owns."""
         if not nbytes:
             return np.empty(0, np.uint8)
+        if (handle := buffer.handle) is None:
+            if not metadata:
+                ledger.check_download(nbytes)
+            return self.device.memory.on_host(buffer, self)[:nbytes].copy()
         (ledger.enter_metadata if metadata else ledger.enter_download)(nbytes)
+        return self._charge_download(self._read, handle, 0, nbytes)
+
+    def fetch(self, buffer: Buffer) -> Bytes:
+        """All of a buffer or a window that is on the device, padding included."""
+        ledger.enter_download(buffer.nbytes)
+        return self._charge_download(self._peek, (buffer.whole or buffer).handle, buffer.offset, buffer.nbytes)
+
+    def _charge_download(
+        self, read: Callable[[Any, int, int], tuple[Bytes, float]], handle: Any, offset: int, nbytes: int
+    ) -> Bytes:
         start = perf_counter()
-        data, kernel_seconds = self._read(buffer, nbytes)
+        data, kernel_seconds = read(handle, offset, nbytes)
         timings = self.recorder.timings
         timings["kernel"] += kernel_seconds
         timings["download"] += max(0.0, perf_counter() - start - kernel_seconds)

@@ -52,7 +52,8 @@ _lock = Lock()
 def find(backend: str) -> Device | str:
     """The backend's device, or why there is none."""
     with _lock:
-        if backend not in _found:
+        known = _found.get(backend)
+        if known is None or (isinstance(known, Device) and known.needs_replacing()):
             try:
                 _found[backend] = _OPENERS[backend]()
             except NoDeviceError as error:
@@ -69,10 +70,13 @@ def current_device() -> Device | None:
         return None
     if backend == "auto":
         found = map(find, ("cuda", "wgpu"))
-        return next((device for device in found if isinstance(device, Device) and not device.emulated), None)
-    device = find(backend)
-    if isinstance(device, str):
-        raise NoDeviceError(f"the {backend} backend is missing: {device}")
+        device = next((each for each in found if isinstance(each, Device) and not each.emulated), None)
+    elif isinstance(named := find(backend), str):
+        raise NoDeviceError(f"the {backend} backend is missing: {named}")
+    else:
+        device = named
+    if device is not None:
+        device.check()
     return device
 
 
@@ -81,7 +85,7 @@ def devices() -> list[DeviceInfo]:
     listed = [
         DeviceInfo(backend, "", available=False, reason=device)
         if isinstance(device := find(backend), str)
-        else DeviceInfo(backend, device.name, available=True, emulated=device.emulated)
+        else DeviceInfo(backend, device.name, not device.fault, device.emulated, device.fault)
         for backend in _OPENERS
     ]
     return [*listed, DeviceInfo("cpu", CPU_NAME, available=True)]

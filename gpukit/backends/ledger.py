@@ -59,10 +59,18 @@ def enter_upload(nbytes: int) -> None:
     _enter("uploads", "bytes_uploaded", nbytes)
 
 
-def enter_download(nbytes: int) -> None:
-    """Call this before the copy, which it may forbid."""
+def is_guarded() -> bool:
+    return bool(_guards)
+
+
+def check_download(nbytes: int) -> None:
     if _guards:
         raise TransferError(f"a download of {nbytes:,} bytes was attempted inside gpukit.no_downloads()")
+
+
+def enter_download(nbytes: int) -> None:
+    """Call this before the copy, which it may forbid."""
+    check_download(nbytes)
     _enter("downloads", "bytes_downloaded", nbytes)
 
 

@@ -1,12 +1,13 @@
 """A device made of NumPy. It is slow, and it fails on faults that a GPU would let pass."""
 
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from gpukit.backends.device import FEATURES, Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
 from gpukit.backends.interpreter import interpret
-from gpukit.errors import KernelError
+from gpukit.errors import DeviceMemoryError, KernelError
 from gpukit.run import Recorder
 from gpukit.shader.ir import Kernel
 from gpukit.shader.wgsl import WgslRenderer
@@ -25,12 +26,18 @@ class SimulatorDevice(Device):
     def __init__(self) -> None:
         super().__init__("simulator", "NumPy simulator", CAPABILITIES, emulated=True)
 
-    def allocate(self, nbytes: int) -> Buffer:
+    def reserve(self, nbytes: int) -> Any:
         words = padded(nbytes, 8) // 4
-        return Buffer((np.zeros(words, np.uint32), np.zeros(words, bool)), nbytes)
+        try:
+            return np.zeros(words, np.uint32), np.zeros(words, bool)
+        except MemoryError as error:
+            raise DeviceMemoryError(f"{self.name} has no room for {nbytes:,} bytes") from error
+
+    def view(self, handle: Any, offset: int, nbytes: int) -> Any:
+        return tuple(part[offset // 4 : (offset + padded(nbytes, 8)) // 4] for part in handle)
 
     def compile(self, kernel: Kernel) -> Program:
-        return Program(WgslRenderer(kernel).source(), None)
+        return Program(WgslRenderer(kernel).source(), kernel.buffers, None)
 
     def queue(self, recorder: Recorder) -> Queue:
         return _SimulatorQueue(self, recorder)
@@ -42,18 +49,22 @@ class SimulatorDevice(Device):
 
 
 class _SimulatorQueue(Queue):
-    def scratch(self, nbytes: int, *, zeroed: bool) -> Buffer:
-        buffer = self.device.allocate(nbytes)
-        buffer.handle[1][:] = zeroed
-        return buffer
+    def _zeros(self, nbytes: int) -> Any:
+        words, written = self.device.reserve(nbytes)
+        return words, ~written
 
-    def _launch(self, kernel: Kernel, program: Program, groups: int, arguments: Arguments) -> None:
+    def _launch(self, kernel: Kernel, program: Program, groups: int, handles: list[Any], arguments: Arguments) -> None:
         start = perf_counter()
-        interpret(kernel, groups, arguments)
+        bound = {
+            name: Buffer(each, arguments[name].nbytes) for name, each in zip(program.buffers, handles, strict=True)
+        }
+        interpret(kernel, groups, {**arguments, **bound})
         self.recorder.timings["kernel"] += perf_counter() - start
 
-    def _read(self, buffer: Buffer, nbytes: int) -> tuple[Bytes, float]:
-        words, written = buffer.handle
-        if not written[: (nbytes + 3) // 4].all():
+    def _read(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
+        if not (written := handle[1][offset // 4 : (offset + nbytes + 3) // 4]).all():
             raise KernelError(f"unwritten memory: word {written.argmin()} of a buffer was downloaded")
-        return words.view(np.uint8)[:nbytes].copy(), 0.0
+        return self._peek(handle, offset, nbytes)
+
+    def _peek(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
+        return handle[0].view(np.uint8)[offset : offset + nbytes].copy(), 0.0

@@ -1,13 +1,14 @@
 """Any GPU with a Vulkan, Metal or DX12 driver, through wgpu.
 
 Buffers are dropped and never destroyed: submitting work on a destroyed buffer aborts the process.
+So does submitting to a lost device.
 """
 
 import os
 import struct
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from threading import Lock
+from threading import RLock
 from time import perf_counter
 from typing import Any
 
@@ -17,7 +18,8 @@ from wgpu.backends.wgpu_native._ffi import lib
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from gpukit.backends.device import Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
-from gpukit.errors import DeviceMemoryError, KernelError, NoDeviceError, TransferError
+from gpukit.config import settings
+from gpukit.errors import DeviceMemoryError, GpukitError, KernelError, NoDeviceError, TransferError
 from gpukit.run import Recorder
 from gpukit.shader.ir import Kernel
 from gpukit.shader.wgsl import WgslRenderer
@@ -38,6 +40,7 @@ _PENDING_BYTES = 128 << 20
 # WebGPU does not tell a device's size. This many threads fill the largest, and cost the others little.
 _HARDWARE_THREADS = 1 << 18
 _SOFTWARE_THREADS = 1 << 12
+_LOST = "the device {} was lost, and its tables and arrays with it; upload the data again, which starts a new device"
 
 
 def best_adapter() -> Any:
@@ -71,7 +74,7 @@ class WgpuDevice(Device):
         self.gpu = adapter.request_device_sync(required_features=sorted(wanted), required_limits=limits)
         self.has_clock = "timestamp-query" in wanted
         self.tick_seconds = lib.wgpuQueueGetTimestampPeriod(self.gpu.queue._internal) / 1e9  # not wrapped by wgpu-py
-        self._lock, self._pending = Lock(), 0
+        self._lock, self._pending = RLock(), 0
         capabilities = Capabilities(
             features=native,
             max_group_size=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
@@ -87,10 +90,27 @@ class WgpuDevice(Device):
         try:
             return self.gpu.create_buffer(size=padded(nbytes), usage=usage)
         except wgpu.GPUError as error:
-            raise DeviceMemoryError(f"{self.name} has no room for {nbytes:,} bytes: {error}") from error
+            raise self.explain(error, DeviceMemoryError, f"{self.name} has no room for {nbytes:,} bytes") from error
 
-    def allocate(self, nbytes: int) -> Buffer:
-        return Buffer(self.create(nbytes, _STORAGE), nbytes)
+    def needs_replacing(self) -> bool:
+        """wgpu tells of a loss only by refusing the next call."""
+        if not self.fault:
+            try:
+                self.gpu.create_buffer(size=16, usage=_STORAGE)
+            except wgpu.GPUError as error:
+                if "lost" in str(error):
+                    self.fault = _LOST.format(self.name)
+        return self.fault == _LOST.format(self.name)
+
+    def explain(self, error: Exception, kind: type[GpukitError], what: str) -> GpukitError:
+        """The error to raise for one of wgpu's."""
+        return NoDeviceError(self.fault) if self.needs_replacing() else kind(f"{what}: {error}")
+
+    def reserve(self, nbytes: int) -> Any:
+        return self.create(nbytes, _STORAGE)
+
+    def view(self, handle: Any, offset: int, nbytes: int) -> Any:
+        return {"buffer": handle, "offset": offset, "size": padded(nbytes)}
 
     def compile(self, kernel: Kernel) -> Program:
         source = WgslRenderer(kernel).source()
@@ -106,20 +126,33 @@ class WgpuDevice(Device):
                 compute={"module": self.gpu.create_shader_module(code=source), "entry_point": kernel.name},
             )
         except wgpu.GPUError as error:
-            raise KernelError(f"wgpu refused kernel {kernel.name!r}: {error}") from error
-        return Program(source, (pipeline, layout))
+            raise self.explain(error, KernelError, f"wgpu refused kernel {kernel.name!r}") from error
+        return Program(source, kernel.buffers, (pipeline, layout))
 
     def queue(self, recorder: Recorder) -> Queue:
         return _WgpuQueue(self, recorder)
 
-    def _write(self, buffer: Buffer, offset: int, data: Bytes) -> None:
-        try:
-            self.gpu.queue.write_buffer(buffer.handle, offset, data)
-        except wgpu.GPUError as error:
-            raise TransferError(f"{self.name} failed to take {data.nbytes:,} bytes: {error}") from error
-        # Until a submit, the write would keep its buffer alive after the last reference.
-        self.gpu.queue.submit([])
+    def put(self, handle: Any, offset: int, data: Any) -> None:
+        """Write, with the next submit. Running out of memory here loses the device."""
         with self._lock:
+            try:
+                self.gpu.queue.write_buffer(handle, offset, data)
+            except wgpu.GPUError as error:
+                raise self.explain(error, TransferError, f"{self.name} failed to take {len(data):,} bytes") from error
+
+    def submit(self, encoder: Any) -> None:
+        """`finish` raises if the device is lost, and the lock keeps a write from losing it after that."""
+        with self._lock:
+            try:
+                self.gpu.queue.submit([encoder.finish()])
+            except wgpu.GPUError as error:
+                raise self.explain(error, KernelError, f"{self.name} refused its commands") from error
+
+    def _write(self, buffer: Buffer, offset: int, data: Bytes) -> None:
+        with self._lock:
+            self.put(buffer.handle, offset, data)
+            # Until a submit, the write would keep its buffer alive after the last reference.
+            self.gpu.queue.submit([])
             self._pending += data.nbytes
             if self._pending > _PENDING_BYTES:
                 self._pending = 0
@@ -135,26 +168,39 @@ class _WgpuQueue(Queue):
         super().__init__(device, recorder)
         self._dispatches: list[tuple[Any, Any, int]] = []
 
-    def scratch(self, nbytes: int, *, zeroed: bool) -> Buffer:
-        return self.device.allocate(nbytes)  # WebGPU zeroes every buffer
+    def _reserve(self, nbytes: int) -> Any:
+        if self._dispatches and settings().memory_limit is not None:
+            self.submit()  # or they would keep memory alive that is counted as free
+        return self.device.reserve(nbytes)
 
-    def _launch(self, kernel: Kernel, program: Program, groups: int, arguments: Arguments) -> None:
-        pipeline, layout = program.handle
+    def _zeros(self, nbytes: int) -> Any:
+        return self._reserve(nbytes)  # WebGPU zeroes every buffer
+
+    def _launch(self, kernel: Kernel, program: Program, groups: int, handles: list[Any], arguments: Arguments) -> None:
+        device, (pipeline, layout) = self.device, program.handle
         values = [0, *(arguments[value.attribute] for value in kernel.parameters)]
-        uniform = self.device.create(8 * len(values), _USAGE.UNIFORM | _USAGE.COPY_DST)
-        self.device.gpu.queue.write_buffer(uniform, 0, struct.pack(f"<{len(values)}Q", *values))
-        buffers = [uniform, *(arguments[name].handle for name in kernel.buffers)]
-        entries = [{"binding": binding, "resource": buffer} for binding, buffer in enumerate(buffers)]
-        self._dispatches.append((pipeline, self.device.gpu.create_bind_group(layout=layout, entries=entries), groups))
+        uniform = device.create(8 * len(values), _USAGE.UNIFORM | _USAGE.COPY_DST)
+        device.put(uniform, 0, struct.pack(f"<{len(values)}Q", *values))
+        entries = [{"binding": binding, "resource": buffer} for binding, buffer in enumerate([uniform, *handles])]
+        try:
+            self._dispatches.append((pipeline, device.gpu.create_bind_group(layout=layout, entries=entries), groups))
+        except wgpu.GPUError as error:
+            raise device.explain(error, KernelError, f"wgpu refused the buffers of kernel {kernel.name!r}") from error
 
     def submit(self) -> None:
         dispatches, self._dispatches = self._dispatches, []
         encoder = self.device.gpu.create_command_encoder()
         _encode(encoder.begin_compute_pass(), dispatches)
-        self.device.gpu.queue.submit([encoder.finish()])
+        self.device.submit(encoder)
 
-    def _read(self, buffer: Buffer, nbytes: int) -> tuple[Bytes, float]:
-        gpu, size = self.device.gpu, padded(nbytes)
+    def _read(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
+        try:
+            return self._submit_and_map(handle, offset, nbytes)
+        except (wgpu.GPUError, RuntimeError) as error:
+            raise self.device.explain(error, TransferError, f"reading {nbytes:,} bytes failed") from error
+
+    def _submit_and_map(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
+        gpu, size = self.device.gpu, padded(nbytes, 4)
         dispatches, self._dispatches = self._dispatches, []
         timed = self.device.has_clock and bool(dispatches)
         start = perf_counter()
@@ -163,12 +209,12 @@ class _WgpuQueue(Queue):
         if dispatches:
             stamps = {"query_set": clock, "beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
             _encode(encoder.begin_compute_pass(timestamp_writes=stamps if timed else None), dispatches)
-        targets = [self._copy_out(encoder, buffer.handle, size)]
+        targets = [self._copy_out(encoder, handle, offset, size)]
         if timed:
             ticks = self.device.create(16, _USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
             encoder.resolve_query_set(clock, 0, 2, ticks, 0)
-            targets.append(self._copy_out(encoder, ticks, 16))
-        gpu.queue.submit([encoder.finish()])
+            targets.append(self._copy_out(encoder, ticks, 0, 16))
+        self.device.submit(encoder)
         for promise in [target.map_async("READ_NOSYNC") for target in targets]:
             promise.sync_wait()
         seconds = perf_counter() - start if dispatches else 0.0
@@ -178,9 +224,9 @@ class _WgpuQueue(Queue):
             seconds = min(seconds, max(0, last - first) * self.device.tick_seconds)
         return data[:nbytes], seconds
 
-    def _copy_out(self, encoder: Any, source: Any, nbytes: int) -> Any:
+    def _copy_out(self, encoder: Any, source: Any, offset: int, nbytes: int) -> Any:
         target = self.device.create(nbytes, _USAGE.MAP_READ | _USAGE.COPY_DST)
-        encoder.copy_buffer_to_buffer(source, 0, target, 0, nbytes)
+        encoder.copy_buffer_to_buffer(source, offset, target, 0, nbytes)
         return target
 
 

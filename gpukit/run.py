@@ -49,11 +49,14 @@ class Recorder:
     def __init__(self) -> None:
         self.scans: list[tuple[str, str, str, str]] = []
         self.rows = self.bytes_read = self.bytes_uploaded = self.bytes_downloaded = 0
+        self.morsels = 0  # of the scan under way, if it is streamed
         self.timings = dict.fromkeys(STAGES, 0.0)
         self.fallbacks: list[str] = []
         self.sources: list[str] = []
 
     def scanned(self, backend: str, device: str, strategy: str, reason: str, rows: int) -> None:
+        if self.morsels:
+            reason, self.morsels = f"{reason}; device memory is short, so the rows go in {self.morsels:,} morsels", 0
         self.scans.append((backend, device, strategy, reason))
         self.rows += rows
 

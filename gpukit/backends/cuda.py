@@ -117,9 +117,7 @@ class CudaDevice(Device):
         """The error to raise for one of CUDA's."""
         if error.status not in _FATAL:
             return GpukitError(f"{self.name} failed: {error}")
-        self.fault = (
-            f"no process recovers from this CUDA error, so restart Python or the Jupyter kernel: {error}"
-        )
+        self.fault = f"no process recovers from this CUDA error, so restart Python or the Jupyter kernel: {error}"
         return NoDeviceError(self.fault)
 
     def reserve(self, nbytes: int) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpukit.backends.device import Arguments, Buffer, Capabilities, Queue
+from gpukit.backends.device import Arguments, Buffer, Capabilities, Queue, padded
 from gpukit.errors import UnsupportedError
 from gpukit.kernels.words import join_words
 from gpukit.shader.builder import Builder
@@ -99,6 +99,10 @@ class Rows(NamedTuple):
 def most_words(capabilities: Capabilities) -> int:
     """In one buffer. Indices have 32 bits, and a loop's may pass the end by one stride."""
     return min(capabilities.max_binding_bytes // 4, 2**32 - 2**28)
+
+
+def plane_bytes(rows: int, bits: int) -> int:
+    return padded(rows, ROW_PADDING) * bits // 8
 
 
 def plane(name: str, bits: int) -> Value:

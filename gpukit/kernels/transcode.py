@@ -1,12 +1,12 @@
-"""The kernel that narrows a freshly uploaded column, and measures it in the same pass."""
+"""Kernels that change how a column is stored: as it is uploaded, and as segments are joined."""
 
 from functools import lru_cache
 
 import numpy as np
 
-from gpukit.backends.device import Arguments, Queue
+from gpukit.backends.device import Arguments, Buffer, Queue
 from gpukit.kernels.project import OUTPUT_COUNT, SKIP, SMALLEST_TILE, Output, write_tile
-from gpukit.kernels.rows import ROW_PADDING, RowReader, Scan, group_size
+from gpukit.kernels.rows import ROW_COUNT, ROW_PADDING, RowReader, Scan, group_size
 from gpukit.kernels.words import split_words
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Memory
@@ -53,3 +53,27 @@ def transcode(
     queue.launch(scan.kernel, groups, {**arguments, "maxima": maxima, "skip": skip, "output_count": rows})
     found = queue.download(maxima, maxima.nbytes, metadata=True).view(np.uint64)
     return list(map(int, found.reshape(groups, -1).max(axis=0)))
+
+
+@lru_cache(maxsize=256)
+def place_rows(output: Output, size: int) -> Scan:
+    """Add a segment's `output` to the plane "joined", which has zeros from row `skip` on. Memory bounds it."""
+    k, reader = Builder("place_rows", size), RowReader([output.value])
+
+    def entry(place: Value) -> dict[Value, Value]:
+        is_here = place - SKIP < ROW_COUNT
+        return {output.value: is_here.select(reader.row(k, is_here.select(place - SKIP, 0))[output.value], 0)}
+
+    stop = (OUTPUT_COUNT + (SMALLEST_TILE - 1)) / SMALLEST_TILE
+    with k.loop(SKIP / SMALLEST_TILE + k.global_id, stop, k.thread_count) as tile:
+        rows = [entry(tile * SMALLEST_TILE + row) for row in range(SMALLEST_TILE)]
+        write_tile(k, Memory("joined", U32, atomic=output.bits == 1), output, tile, rows, adds=True)
+    return Scan(k.finish(), SMALLEST_TILE, reader.bits_per_row)
+
+
+def place(queue: Queue, output: Output, rows: int, target: Buffer, first: int, arguments: Arguments) -> None:
+    """Launch `place_rows`."""
+    counts = {"row_count": rows, "skip": first, "output_count": first + rows}
+    place_rows(output, group_size(queue.device.capabilities)).launch(
+        queue, rows, {**arguments, **counts, "joined": target}
+    )

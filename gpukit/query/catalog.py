@@ -1,7 +1,7 @@
 """Knows every table that the user holds, without keeping any alive."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from threading import Lock
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -12,9 +12,9 @@ from gpukit.errors import GpukitError
 
 
 class Holding(NamedTuple):
-    """Some memory, which every table that has the same `owner` shares."""
+    """Some memory, which every table that has the same `key` shares."""
 
-    owner: object
+    key: Hashable
     device_bytes: int
     host_bytes: int
 

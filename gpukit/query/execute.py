@@ -13,9 +13,10 @@ from gpukit.backends.discovery import CPU_NAME
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import translate
-from gpukit.query.scan import Plan, PolarsMayRaiseError
-from gpukit.query.source import Source
+from gpukit.query.scan import PolarsMayRaiseError
+from gpukit.query.source import Prepared, Source
 from gpukit.query.strategy import StrategyError
+from gpukit.query.streaming import turn
 from gpukit.run import Recorder
 
 CPU_REASON = "the table is on the CPU: there is no GPU, or the cpu backend was asked for"
@@ -27,11 +28,11 @@ _IN_MEMORY = pl.InMemoryEngine()
 
 @dataclass(frozen=True)
 class Assignment:
-    """Who works on one scan. With no `plan`, Polars pulls the rows from the source itself."""
+    """Who works on one scan. With nothing `prepared`, Polars pulls the rows from the source itself."""
 
     source: Source
     node: int | None
-    plan: Plan | None
+    prepared: Prepared | None
     fallbacks: list[str]
 
 
@@ -67,6 +68,10 @@ def _largest_part(chain: translate.Chain) -> Assignment:
             return Assignment(chain.source, stage.node, chain.source.prepare(stage.query), fallbacks)
         except StrategyError:
             raise
+        except DeviceMemoryError as error:  # for the fresh rows
+            if settings().strict:
+                raise
+            return Assignment(chain.source, None, None, [str(error)])
         except UnsupportedError as error:
             if stage.is_finishing:
                 continue
@@ -102,7 +107,7 @@ class Execution:
             raise UnsupportedError(_FAILED_CAST)
         if not recorder.scans:  # Polars did not pull, or another query was charged for it
             for source in self._awaiting:
-                recorder.scanned(source.table.device.backend, source.table.device.name, "polars", "a fallback", 0)
+                recorder.scanned(source.backend, source.device_name, "polars", "a fallback", 0)
         recorder.timings["polars"] = max(0.0, perf_counter() - start - sum(recorder.timings.values()))
         recorder.publish()
         return frame
@@ -122,7 +127,7 @@ class Execution:
         recorder.timings["plan"] = perf_counter() - start
         for rows in on_cpu:
             recorder.scanned("cpu", CPU_NAME, "polars", CPU_REASON, rows)
-        if all(assignment.plan is None for assignment in assignments):
+        if all(assignment.prepared is None for assignment in assignments):
             for assignment in assignments:
                 self._await(assignment.source)
             # Other engines divide a morsel of one row differently, and so give other answers.
@@ -155,9 +160,10 @@ class Execution:
 
     def _run(self, assignment: Assignment) -> pl.DataFrame | None:
         """The device's result. With none, Polars is expected to pull the rows."""
-        if assignment.plan:
+        if assignment.prepared:
             try:
-                return assignment.source.run(assignment.plan, self._recorder)
+                with turn(assignment.source.device):
+                    return assignment.source.run(assignment.prepared, self._recorder)
             except PolarsMayRaiseError:
                 self._doubted = True
                 self._recorder.fallbacks.append(_FAILED_CAST)

@@ -31,10 +31,9 @@ def explain(query: pl.LazyFrame) -> str:
         return Explanation(f"Polars runs the whole query\n  fallback: {BYPASSED}")
     lines = []
     for each in assignments:
-        table = each.source.table
-        lines.append(f"{table.rows:,} rows on {table.device.backend}: {table.device.name}")
-        if each.plan:
-            lines += [f"  strategy: {each.plan.strategy}", f"  reason: {each.plan.reason}"]
+        lines.append(f"{each.source.rows:,} rows on {each.source.backend}: {each.source.device_name}")
+        if each.prepared:
+            lines += [f"  strategy: {each.prepared.plan.strategy}", f"  reason: {each.prepared.plan.reason}"]
         lines += [f"  fallback to Polars: {reason}" for reason in dict.fromkeys(each.fallbacks)]
     lines += [f"{rows:,} rows on cpu: Polars\n  reason: {CPU_REASON}" for rows in on_cpu]
     return Explanation("\n".join(lines) or "Polars runs the whole query, which reads no uploaded table")

@@ -1,8 +1,8 @@
 """A table of the CPU backend: an ordinary frame, with a last column by which gpukit knows it."""
 
 import weakref
-from collections.abc import Iterator, Mapping
-from typing import Any, Never
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Never
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,11 @@ from gpukit.backends.discovery import CPU_NAME
 from gpukit.query import catalog
 from gpukit.query.catalog import ColumnReport, Holding, Resident
 from gpukit.query.translate import CPU_MARKER
-from gpukit.table.arrow import booleans
+from gpukit.table.arrow import booleans, snapshot_frame, to_frame
+from gpukit.table.compaction import MAX_MERGED_ROWS, merges
+
+# Rows that are always merged. The host copies far slower than a device does.
+_SMALL_ROWS = 1 << 12
 
 
 class _Marker(np.ndarray[Any, Any]):
@@ -21,27 +25,54 @@ class _Marker(np.ndarray[Any, Any]):
     table: "CpuTable"
 
 
+class _Chunk(NamedTuple):
+    rows: int
+    held: dict[str, Holding]
+
+    @staticmethod
+    def of(frame: pl.DataFrame) -> "_Chunk":
+        return _Chunk(frame.height, {each.name: Holding(object(), 0, int(each.estimated_size())) for each in frame})
+
+
 class CpuTable(Resident):
     """It holds no data, only the sizes: the LazyFrames do."""
 
     backend, device_name = "cpu", CPU_NAME
 
-    def __init__(self, columns: Mapping[str, pl.Series], rows: int) -> None:
-        self.schema, self.rows = {name: series.dtype for name, series in columns.items()}, rows
-        self._held = {name: Holding(object(), 0, int(series.estimated_size())) for name, series in columns.items()}
+    def __init__(self, frame: pl.DataFrame, chunks: list[_Chunk]) -> None:
+        self.schema, self.rows = dict(zip(frame.columns, frame.dtypes, strict=True)), frame.height
+        self._chunks = chunks
         self._frame: weakref.ref[pl.LazyFrame] | None = None
         self._marker: weakref.ref[_Marker] | None = None
 
-    def lazy(self, columns: Mapping[str, pl.Series]) -> pl.LazyFrame:
+    @staticmethod
+    def upload(frame: pl.DataFrame) -> pl.LazyFrame:
+        own = snapshot_frame(frame)
+        return CpuTable(own, [_Chunk.of(own)])._listed(own)
+
+    def appended(self, own: pl.DataFrame, new: pl.DataFrame) -> pl.LazyFrame:
+        """A table of this one's rows and more. Its last chunks are merged, as segments are on a device."""
+        if not new.height:
+            return CpuTable(own, self._chunks)._listed(own)
+        last = merges([*(chunk.rows for chunk in self._chunks), new.height], MAX_MERGED_ROWS, _SMALL_ROWS)[-1]
+        kept = self._chunks[: last[0]]
+        shared = sum(chunk.rows for chunk in kept)
+        tail = own.slice(shared).vstack(snapshot_frame(new)).rechunk()
+        frame = own.head(shared).vstack(tail)
+        return CpuTable(frame, [*kept, _Chunk.of(tail)])._listed(frame)
+
+    def _listed(self, own: pl.DataFrame) -> pl.LazyFrame:
         marker = np.zeros(self.rows // 8 + 1, np.uint8).view(_Marker)
-        marker.table, name = self, CPU_MARKER + "_" * max(map(len, columns), default=0)
-        frame = pl.LazyFrame({**columns, name: booleans(marker, self.rows, None)}).drop(name)
+        marker.table, name = self, CPU_MARKER + "_" * max(map(len, self.schema), default=0)
+        columns = {series.name: series for series in own}
+        frame = to_frame({**columns, name: booleans(marker, self.rows, None)}, self.rows).lazy().drop(name)
         self._frame, self._marker = weakref.ref(frame), weakref.ref(marker)
         return catalog.enter(self, frame)
 
     def columns(self) -> Iterator[ColumnReport]:
         if self._marker and self._marker() is not None:
-            yield from (ColumnReport(name, dtype, "host", [self._held[name]]) for name, dtype in self.schema.items())
+            for name, dtype in self.schema.items():
+                yield ColumnReport(name, dtype, "host", [chunk.held[name] for chunk in self._chunks])
 
     def free(self) -> None:
         """Polars cannot be made to let go of the frame in queries that were built on it."""

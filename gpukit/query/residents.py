@@ -1,5 +1,6 @@
 """The tables that exist now, what they hold, and how to give it back."""
 
+from collections.abc import Hashable
 from operator import index
 from typing import Any
 
@@ -25,11 +26,11 @@ def memory() -> pl.DataFrame:
     `dtype`, `encoding`, `device_bytes` and `host_bytes`. Memory that tables share counts once,
     under the oldest, so the sums are the totals.
     """
-    counted: dict[int, Holding] = {}  # it keeps them alive, so that no id is used twice
+    counted: dict[Hashable, Holding] = {}
     rows = []
     for table in catalog.tables():
         for name, dtype, encoding, holdings in table.columns():
-            own = [counted.setdefault(id(each.owner), each) for each in holdings if id(each.owner) not in counted]
+            own = [counted.setdefault(each.key, each) for each in holdings if each.key not in counted]
             sizes = sum(each.device_bytes for each in own), sum(each.host_bytes for each in own)
             rows.append((table.id, table.backend, table.device_name, table.rows, name, str(dtype), encoding, *sizes))
     return pl.DataFrame(rows, _SCHEMA, orient="row")

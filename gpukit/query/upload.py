@@ -5,10 +5,11 @@ from typing import Any
 import polars as pl
 
 from gpukit.backends.discovery import current_device
-from gpukit.query import catalog, hook
+from gpukit.query import hook
 from gpukit.query.on_cpu import CpuTable
 from gpukit.query.source import Source
-from gpukit.table.arrow import snapshot
+from gpukit.query.streaming import turn
+from gpukit.query.tiers import Tiers
 from gpukit.table.store import store
 
 
@@ -29,27 +30,26 @@ def upload(data: Any) -> pl.LazyFrame:
     """
     device = current_device()
     hook.install()
-    frame = _as_frame(data)
-    if device is not None:
-        source = Source(store(frame, device), frame.schema)
-        return catalog.enter(source, source.lazy())
-    columns = {series.name: snapshot(series.alias("values")) for series in frame.iter_columns()}
-    return CpuTable(columns, frame.height).lazy(columns)
+    frame = as_frame(data, "upload")
+    if device is None:
+        return CpuTable.upload(frame)
+    with turn(device):
+        return Source(Tiers(store(frame, device)), frame.schema).listed()
 
 
-def _as_frame(data: Any) -> pl.DataFrame:
+def as_frame(data: Any, caller: str) -> pl.DataFrame:
     if isinstance(data, pl.DataFrame):
         return data
     if isinstance(data, pl.LazyFrame):
         return data.collect()
     if not hasattr(data, "__arrow_c_stream__"):
         raise TypeError(
-            "upload takes a Polars DataFrame or LazyFrame, "
+            f"{caller} takes a Polars DataFrame or LazyFrame, "
             f"or an object with __arrow_c_stream__, not {type(data).__name__}"
         )
     try:
         return pl.DataFrame(data)
     except pl.exceptions.SchemaError as error:
-        raise TypeError(f"upload takes a stream of tables, and this {type(data).__name__} is none: {error}") from None
+        raise TypeError(f"{caller} takes a stream of tables, and this {type(data).__name__} is none: {error}") from None
     except pl.exceptions.DuplicateError as error:
         raise ValueError(str(error)) from None

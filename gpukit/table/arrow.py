@@ -145,4 +145,11 @@ def snapshot(series: pl.Series) -> pl.Series:
     """A deep copy. A clone would go on sharing memory that NumPy or Arrow can still change."""
     if isinstance(series.dtype, pl.Object):
         return pl.Series(series.name, series.to_list(), dtype=pl.Object)
+    if isinstance(series.dtype, pl.Categorical | pl.Enum):  # or all of its categories would be written out
+        return snapshot(series.to_physical()).cat.to(series.dtype)
     return pl.DataFrame.deserialize(series.to_frame().serialize()).to_series()
+
+
+def snapshot_frame(frame: pl.DataFrame) -> pl.DataFrame:
+    # A series' methods would read its name as a pattern.
+    return to_frame({series.name: snapshot(series.alias("values")) for series in frame.iter_columns()}, frame.height)

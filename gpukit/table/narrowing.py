@@ -62,23 +62,31 @@ class Narrowing:
         return (low, high) if offset <= low and high - offset < 1 << self.bits else None
 
 
+def for_range(raw: np.dtype[Any], low: int, high: int) -> tuple[int, int] | None:
+    """The bits and the offset for whole numbers. Floats have none unless scaling them is exact and narrower."""
+    if raw.kind == "f" and max(-low, high) >= _MAX_SCALED:
+        return None
+    bits, offset = narrowest(low, high)
+    if raw.kind == "f":
+        return (bits, offset) if bits < 8 * raw.itemsize else None
+    limits = np.iinfo(raw)
+    return bits, offset and min(max(offset, limits.min), limits.max + 1 - (1 << bits))
+
+
 def for_values(dtype: pl.DataType, values: NDArray[Any], *, may_scale: bool) -> Narrowing:
     """Floats become scaled integers if those are narrower and exact."""
     raw = _raw(values.dtype)
-    if values.dtype.kind != "f":
-        limits = np.iinfo(values.dtype)
-        bits, offset = narrowest(*_ends(values))
-        offset = offset and min(max(offset, limits.min), limits.max + 1 - (1 << bits))
+    if values.dtype.kind != "f" and (found := for_range(values.dtype, *_ends(values))):
+        bits, offset = found
         code = (raw - parameter("offset", raw.type)).cast(UNSIGNED[max(bits, 32)])
         return Narrowing(
             Encoding(dtype, offset), values.dtype, bits, code, literals={"offset": bit_pattern(offset, raw.type)}
         )
     for digits in range(_MAX_DIGITS + 1 if may_scale else 0):
         if (whole := _scaled(values, digits)) is not None:
-            bits, offset = narrowest(*_ends(whole))
-            if bits >= raw.type.bits:
+            if not (found := for_range(values.dtype, *_ends(whole))):
                 break
-            scale = parameter("scale", F64)
+            (bits, offset), scale = found, parameter("scale", F64)
             rounded = (raw.cast(F64) * scale + constant(0.5, F64)).floor()
             is_odd = (rounded / scale).cast(raw.type).bits().ne(raw.bits()) | floats.is_nan(raw)
             code = (rounded.cast(I64) - parameter("offset", I64)).cast(UNSIGNED[32])

@@ -13,20 +13,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gpukit.backends.device import Buffer, Bytes, Device, padded
+from gpukit.backends.device import Buffer, Bytes, Device
 from gpukit.backends.threads import parallel_map
 from gpukit.kernels.project import OUTPUT_COUNT, SKIP
-from gpukit.kernels.rows import ROW, ROW_PADDING, unpack
+from gpukit.kernels.rows import ROW, plane_bytes, unpack
 from gpukit.kernels.transcode import transcode
 from gpukit.run import Recorder
-from gpukit.table import narrowing
+from gpukit.table import compaction, narrowing
 from gpukit.table.arrow import PHYSICAL, TEXT, Blocks, snapshot
 from gpukit.table.encoding import Encoding
 from gpukit.table.table import Column, Table
 
-# Polars counts rows in 32 bits, and so do the kernels.
-MAX_ROWS = 2**32 - 2
-_MAX_SEGMENT_ROWS = 1 << 30
 # The rows that the device holds at their full width at any time.
 _PIECE_ROWS = 1 << 26
 # One thread's share. With less, threads mostly wait for the GIL; measured on 16 cores.
@@ -41,10 +38,8 @@ type _Fill = Callable[[range, Bytes], object]
 
 
 def store(frame: pl.DataFrame, device: Device) -> Table:
-    if frame.height > MAX_ROWS:
-        raise ValueError(f"a table holds at most {MAX_ROWS:,} rows, not {frame.height:,}")
-    step = min(_MAX_SEGMENT_ROWS, device.capabilities.max_binding_bytes // 8 // ROW_PADDING * ROW_PADDING)
-    writer = _Writer(device, tuple(_split(range(frame.height), step)) or (range(0),))
+    compaction.check_length(frame.height)
+    writer = _Writer(device, tuple(_split(range(frame.height), compaction.segment_rows(device))) or (range(0),))
     # A series' methods would read its name as a pattern.
     columns = {series.name: writer.column(series.alias("values")) for series in frame.iter_columns()}
     return Table(device, writer.segments, columns)
@@ -54,15 +49,11 @@ def _split(rows: range, step: int) -> list[range]:
     return [rows[first : first + step] for first in range(0, len(rows), step)]
 
 
-def _plane_bytes(rows: range, bits: int) -> int:
-    return padded(len(rows), ROW_PADDING) * bits // 8
-
-
 class _Writer:
     def __init__(self, device: Device, segments: tuple[range, ...]) -> None:
         self._device, self.segments, self._rows = device, segments, range(segments[-1].stop)
         self._queue = device.queue(Recorder())
-        self._raw = device.allocate(_plane_bytes(segments[0][:_PIECE_ROWS], 64))
+        self._raw = device.allocate(plane_bytes(len(segments[0][:_PIECE_ROWS]), 64))
 
     def column(self, series: pl.Series) -> Column | pl.Series:
         dtype = series.dtype
@@ -90,7 +81,7 @@ class _Writer:
             known, guesses = np.append(known, witnesses), guesses - 1
             is_odd = len(witnesses) % 2 == 1  # for floats stored as they are, that is a NaN
             if (bounds := proposal.bounds(known)) and not (is_odd and proposal.encoding.offset is not None):
-                return Column(proposal.encoding, proposal.bits, *bounds, is_odd, codes, validity)
+                return Column(proposal.encoding, proposal.bits, *bounds, is_odd, codes, validity, not len(known))
             del codes
 
     def _text(self, series: pl.Series) -> Column:
@@ -123,7 +114,7 @@ class _Writer:
         output, measures = proposal.kernel_code(valid)
         planes, maxima = [], [0] * len(measures)
         for number, segment in enumerate(self.segments):
-            planes.append(codes := self._device.allocate(_plane_bytes(segment, proposal.bits)))
+            planes.append(codes := self._device.allocate(plane_bytes(len(segment), proposal.bits)))
             arguments = (
                 given
                 | proposal.literals
@@ -133,13 +124,16 @@ class _Writer:
                 self._write(self._raw, piece, 8 * proposal.raw.itemsize, blocks.copy)
                 found = transcode(self._queue, output, measures, piece.start - segment.start, len(piece), arguments)
                 maxima = list(map(max, maxima, found))
+            self._device.memory.share([codes])
         return tuple(planes), proposal.witnesses(*maxima)
 
     def _bitmaps(self, fill: _Fill) -> tuple[Buffer, ...]:
-        planes = tuple(self._device.allocate(_plane_bytes(segment, 1)) for segment in self.segments)
-        for plane, segment in zip(planes, self.segments, strict=True):
+        planes = []
+        for segment in self.segments:
+            planes.append(plane := self._device.allocate(plane_bytes(len(segment), 1)))
             self._write(plane, segment, 1, fill)
-        return planes
+            self._device.memory.share([plane])
+        return tuple(planes)
 
     def _write(self, buffer: Buffer, rows: range, bits: int, fill: _Fill) -> None:
         def fill_padded(block: range, out: Bytes) -> None:
@@ -149,6 +143,6 @@ class _Writer:
 
         def write(block: range) -> None:
             offset = (block.start - rows.start) * bits // 8
-            self._device.write(buffer, offset, _plane_bytes(block, bits), partial(fill_padded, block))
+            self._device.write(buffer, offset, plane_bytes(len(block), bits), partial(fill_padded, block))
 
         parallel_map(write, _split(rows, _BLOCK_BYTES * 8 // max(bits, 8)))

@@ -1,11 +1,12 @@
 """A table's columns, as they are stored."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
-from gpukit.backends.device import Buffer, Device
+from gpukit.backends.device import Buffer, Device, Queue
+from gpukit.kernels.rows import plane_bytes
 from gpukit.table.encoding import Encoding
 
 
@@ -21,6 +22,11 @@ class Column:
     has_nan: bool
     codes: tuple[Buffer, ...]
     validity: tuple[Buffer, ...] | None
+    is_blank: bool = False  # every row is null, so its bounds need not be kept when rows are added
+
+    def planes(self) -> list[Buffer]:
+        """The buffers that hold it, each once."""
+        return list(dict.fromkeys(plane.whole or plane for plane in (*self.codes, *(self.validity or ()))))
 
     def describe(self) -> str:
         encoding = self.encoding
@@ -42,3 +48,33 @@ class Table:
     @property
     def rows(self) -> int:
         return self.segments[-1].stop
+
+    def planes(self) -> list[Buffer]:
+        return [plane for column in self.columns.values() if isinstance(column, Column) for plane in column.planes()]
+
+    def published(self, queue: Queue) -> "Table":
+        """The same table, once the queue that wrote it has let go: any thread may now read or spill it."""
+        queue.submit()
+        self.device.memory.share(self.planes())
+        return self
+
+    def in_windows(self, most_rows: int) -> "Table":
+        """The same memory, in segments of at most so many rows. A kernel streams those that are on the host."""
+        cuts = [
+            (number, first, segment[first : first + most_rows])
+            for number, segment in enumerate(self.segments)
+            for first in range(0, max(len(segment), 1), most_rows)
+        ]
+
+        def windows(planes: tuple[Buffer, ...], bits: int) -> tuple[Buffer, ...]:
+            return tuple(planes[at].window(first * bits // 8, plane_bytes(len(rows), bits)) for at, first, rows in cuts)
+
+        columns = {
+            name: replace(
+                each, codes=windows(each.codes, each.bits), validity=each.validity and windows(each.validity, 1)
+            )
+            if isinstance(each, Column)
+            else each
+            for name, each in self.columns.items()
+        }
+        return Table(self.device, tuple(rows for _, _, rows in cuts), columns)

@@ -130,13 +130,20 @@ def any_row(rows: Rows, condition: Value) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _tallying(keep: Value, bin_: Value, state: State, bins: int, device: Capabilities) -> Aggregation:
+def _tallying(keep: Value, bin_: Value | None, state: State, bins: int, device: Capabilities) -> Aggregation:
     records = Records("tally")
     records.add(state)
     return Aggregation(records, keep, bin_, bins, Placement(in_workgroup=True), device)
 
 
-def tally(rows: Rows, keep: Value, bin_: Value, state: State, bins: int) -> Buffer:
-    """A state of one cell for each of a few bins."""
+def tally(rows: Rows, keep: Value, bin_: Value | None, state: State, bins: int) -> Buffer:
+    """The cells of one state for each of a few bins."""
     buffer: Buffer = _tallying(keep, bin_, state, bins, rows.capabilities).run(rows).arguments["tally0"]
     return buffer
+
+
+def measure(rows: Rows, op: str, value: Value) -> int:
+    """The "add" or the "max" of a U32 over all rows."""
+    state = State(op, TRUE, (value,))
+    cells = rows.queue.download(tally(rows, TRUE, None, state, 1), 4 * state.cells(), metadata=True)
+    return int.from_bytes(cells.tobytes(), "little")

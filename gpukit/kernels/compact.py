@@ -2,14 +2,16 @@
 
 The filter is first written as a bit mask, which is cut into spans, one per workgroup. One kernel
 counts each span, and the next writes each span's rows after those of the spans before it. Both
-read an eighth of a byte a row.
+read an eighth of a byte a row. Running totals are found the same way.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
 
-from gpukit.backends.device import Buffer
+from gpukit.backends.device import Arguments, Buffer, Queue
 from gpukit.kernels.project import project_one
 from gpukit.kernels.rows import Rows, group_count, group_size
 from gpukit.shader.builder import Builder
@@ -48,52 +50,77 @@ def scan_cells(k: Builder) -> Memory:
 
 
 @cache
-def count_spans(size: int) -> Kernel:
+def count_spans(size: int, weight: Callable[[Value], Value]) -> Kernel:
     k = Builder("count_spans", size)
     (start, stop), found = _span_words(k), k.variable(constant(0))
     with k.loop(start + k.local_id, stop, size) as word:
-        found.set(found.get() + read("mask", word)[0].popcount())
+        found.set(found.get() + weight(read("entries", word)[0]))
     _, total = workgroup_scan(k, scan_cells(k), found.get())
     with k.when(k.local_id.eq(0)):
         k.store(Memory("counts", U32, atomic=False), k.group_id, total)
     return k.finish()
 
 
+@contextmanager
+def _each_word(k: Builder, weight: Callable[[Value], Value]) -> Iterator[tuple[Value, Value, Value]]:
+    """Each word's number, the word, which is zero past the end, and the weight of all words before it."""
+    cells, (start, stop), passed = scan_cells(k), _span_words(k), k.variable(constant(0))
+    with k.loop(k.local_id, k.group_id, k.group_size) as span:
+        passed.set(passed.get() + read("counts", span)[0])
+    passed.set(workgroup_scan(k, cells, passed.get())[1])
+    with k.loop(start, stop, k.group_size) as first:
+        number = first + k.local_id
+        word = (number < stop).select(read("entries", number.min(stop - 1))[0], 0)
+        before, total = workgroup_scan(k, cells, weight(word))
+        yield number, word, passed.get() + before
+        passed.set(passed.get() + total)
+
+
 @cache
 def list_rows(size: int) -> Kernel:
     k = Builder("list_rows", size)
-    cells, indices = scan_cells(k), Memory("indices", U32, atomic=False)
-    (start, stop), written = _span_words(k), k.variable(constant(0))
-    with k.loop(k.local_id, k.group_id, size) as span:
-        written.set(written.get() + read("counts", span)[0])
-    written.set(workgroup_scan(k, cells, written.get())[1])
-    with k.loop(start, stop, size) as first_word:
-        word = first_word + k.local_id
-        bits = k.variable((word < stop).select(read("mask", word.min(stop - 1))[0], 0))
-        found = bits.get().popcount()
-        before, total = workgroup_scan(k, cells, found)
-        place = written.get() + before
-        with k.loop(place, place + found) as at:
+    with _each_word(k, Value.popcount) as (number, word, place):
+        bits = k.variable(word)
+        with k.loop(place, place + word.popcount()) as at:
             left = bits.get()
-            k.store(indices, at, word * 32 + (~left & left - 1).popcount())
+            k.store(Memory("indices", U32, atomic=False), at, number * 32 + (~left & left - 1).popcount())
             bits.set(left & left - 1)
-        written.set(written.get() + total)
     return k.finish()
+
+
+@cache
+def write_totals(size: int) -> Kernel:
+    k = Builder("write_totals", size)
+    with _each_word(k, Value.bits) as (number, word, before), k.when(number < _span_words(k)[1]):
+        k.store(Memory("totals", U32, atomic=False), number, before + word)
+    return k.finish()
+
+
+def _counted(queue: Queue, entries: Buffer, words: int, weight: Callable[[Value], Value]) -> tuple[int, Arguments]:
+    """The number of spans, and the arguments of a kernel that goes through them again."""
+    size = group_size(capabilities := queue.device.capabilities)
+    groups = group_count(words, size, capabilities, most_per_thread=1 << 10)
+    counts = queue.scratch(4 * groups, zeroed=False)
+    arguments = {"entries": entries, "counts": counts, "words": words, "span": -(-words // groups)}
+    queue.launch(count_spans(size, weight), groups, arguments)
+    return groups, arguments
+
+
+def running_totals(queue: Queue, entries: Buffer, words: int) -> Buffer:
+    """The sum of each word and those before it."""
+    (groups, arguments), totals = _counted(queue, entries, words, Value.bits), queue.scratch(4 * words, zeroed=False)
+    queue.launch(write_totals(group_size(queue.device.capabilities)), groups, {**arguments, "totals": totals})
+    return totals
 
 
 def matching_rows(rows: Rows, condition: Value) -> tuple[Buffer, int]:
     """The rows of one segment that meet a condition, as 32-bit numbers, and how many they are."""
-    queue, capabilities, words = rows.queue, rows.capabilities, (rows.segments[0].rows + 31) // 32
+    queue, words = rows.queue, (rows.segments[0].rows + 31) // 32
     if not words:
         return queue.scratch(0, zeroed=False), 0
-    mask = project_one(condition, 1, rows)
-    size = group_size(capabilities)
-    groups = group_count(words, size, capabilities, most_per_thread=1 << 10)
-    counts = queue.scratch(4 * groups, zeroed=False)
-    arguments = {"mask": mask, "counts": counts, "words": words, "span": -(-words // groups)}
-    queue.launch(count_spans(size), groups, arguments)
-    found = int(queue.download(counts, 4 * groups, metadata=True).view(np.uint32).sum())
+    groups, arguments = _counted(queue, project_one(condition, 1, rows), words, Value.popcount)
+    found = int(queue.download(arguments["counts"], 4 * groups, metadata=True).view(np.uint32).sum())
     indices = queue.scratch(4 * found, zeroed=False)
     if found:
-        queue.launch(list_rows(size), groups, arguments | {"indices": indices})
+        queue.launch(list_rows(group_size(rows.capabilities)), groups, {**arguments, "indices": indices})
     return indices, found

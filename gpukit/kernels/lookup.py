@@ -23,10 +23,10 @@ def search_steps(length: int) -> int:
     return max(4, -(-(length - 1).bit_length() // 4) * 4)
 
 
-def contains(entry: Callable[[Value], Value], last: Value, steps: int, key: Value) -> Value:
-    """Binary search for `key` among the ascending `entry(0)` to `entry(last)`."""
+def last_where(holds: Callable[[Value], Value], last: Value, steps: int) -> Value:
+    """Binary search for the last position, up to `last`, at which a condition still holds; else 0."""
     position = constant(0)
     for step in reversed(range(steps)):
         probe = (position + (1 << step)).min(last)
-        position = (entry(probe) <= key).select(probe, position)
-    return entry(position).eq(key)
+        position = holds(probe).select(probe, position)
+    return position

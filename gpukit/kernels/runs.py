@@ -55,9 +55,9 @@ def _find_starts(entry: Value, capabilities: Capabilities) -> Scan:
     return Scan(k.finish(), 1, 0, _SEARCHES_PER_THREAD)
 
 
-def starts(rows: Rows, entry: Value, entries: int, numbers: int) -> Buffer:
+def starts(rows: Rows, entry: Value, entries: int, numbers: int, purpose: str) -> Buffer:
     """For 0 to `numbers`, inclusive: how many entries are lower. `entry` ascends with `ROW`."""
-    found = rows.words(numbers + 1, "the groups' starts")
+    found = rows.words(numbers + 1, purpose)
     rows.numbered(numbers + 1).given({"starts": found, "entries": entries}).launch(
         _find_starts(entry, rows.capabilities)
     )

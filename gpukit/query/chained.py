@@ -1,50 +1,77 @@
-"""A prepared query on the result of another, which stays on the device."""
+"""Prepares a query as a chain of plans: its source, then each lookup in turn, then the scan."""
+
+from collections.abc import Callable
 
 import polars as pl
 
 from gpukit.backends.device import Queue
+from gpukit.query.expansion import ExpandedPlan
 from gpukit.query.groups import GroupsPlan
-from gpukit.query.plan import Query
+from gpukit.query.lookups import LookupPlan
+from gpukit.query.plan import Lookup, Query
+from gpukit.query.probing import RepeatedKeysError
 from gpukit.query.rows import RowsPlan
 from gpukit.query.scan import Plan
+from gpukit.query.staged import ChainedPlan
 from gpukit.table.table import Table
 
 
 def prepare(query: Query, table: Table, forced: str, *, stored: bool = False) -> Plan:
     """Raises `UnsupportedError` if the device cannot run the query."""
-    if query.source is not None:
-        return _ChainedPlan(query, query.source, table, forced, stored=stored)
-    return (
-        RowsPlan(query, table, stored=stored) if query.keys is None else GroupsPlan(query, table, forced, stored=stored)
-    )
+    planner = _Planner()
+    plan = planner.prepare(query, table, forced, stored)
+    if not planner.has_joins:
+        return plan
+    return _LearningPlan(plan, planner, lambda table: planner.prepare(query, table, forced, stored))
 
 
-class _ChainedPlan(Plan):
-    """The first aggregation takes the forced strategy, and gives the run its name."""
+class _Planner:
+    def __init__(self) -> None:
+        self.has_joins = False
+        self.repeats: dict[Lookup | None, int] = {}  # the most rows of a lookup that share their keys
 
-    def __init__(self, query: Query, source: Query, table: Table, forced: str, *, stored: bool) -> None:
-        nodes = (query.nodes[index] for index in query.needed(query.roots(), conditions=True))
-        used = {node.option for node in nodes if node.op == "column"}
-        outputs = tuple(output for output in source.outputs if output[0] in used)
-        self._first = prepare(source._replace(outputs=outputs), table, forced, stored=True)
-        forced = "auto" if source.aggregates else forced
-        self._rest = prepare(query._replace(source=None), self._first.prototype(), forced, stored=stored)
-        self._leading = self._rest if query.keys is not None and not source.aggregates else self._first
-        self.rows, self.most_rows = self._first.rows, self._rest.most_rows
-        self._describe()
+    def prepare(self, query: Query, table: Table, forced: str, stored: bool) -> Plan:
+        if query.source is not None:
+            return ChainedPlan(self.prepare, query, query.source, table, forced, stored)
+        if slots := [at for at in query.needed(query.roots(), conditions=True) if query.nodes[at].op == "slot"]:
+            slot = min(slots, key=lambda at: query.nodes[at].option.level)
+            self.has_joins |= (lookup := query.nodes[slot].option).how != "window"
+            if lookup in self.repeats:
+                return ExpandedPlan(self.prepare, query, slot, self.repeats[lookup], table, forced, stored)
+            return LookupPlan(self.prepare, query, slot, table, forced, stored)
+        if query.keys is None:
+            return RowsPlan(query, table, stored=stored)
+        return GroupsPlan(query, table, forced, stored=stored)
 
-    def _describe(self) -> None:
-        self.strategy, self.reason = self._leading.strategy, f"{self._first.reason}; then {self._rest.reason}"
+
+class _LearningPlan(Plan):
+    """Takes each join's keys to be unique in its lookup, until a run shows otherwise."""
+
+    def __init__(self, plan: Plan, planner: _Planner, again: Callable[[Table], Plan]) -> None:
+        self._planner, self._again = planner, again
+        self._adopt(plan)
+
+    def _adopt(self, plan: Plan) -> None:
+        self._plan, self.strategy, self.reason = plan, plan.strategy, plan.reason
+        self.rows, self.most_rows = plan.rows, plan.most_rows
+
+    def _attempt[T](self, table: Table, work: Callable[[Plan], T]) -> T:
+        plan = self._plan
+        while True:
+            try:
+                result = work(plan)
+            except RepeatedKeysError as error:
+                self._planner.repeats[error.lookup] = error.most
+                plan = self._again(table)
+            else:
+                self._adopt(plan)
+                return result
 
     def run(self, queue: Queue, table: Table) -> pl.DataFrame:
-        frame = self._rest.run(queue, self._first.store(queue, table))
-        self._describe()
-        return frame
+        return self._attempt(table, lambda plan: plan.run(queue, table))
 
     def store(self, queue: Queue, table: Table) -> Table:
-        result = self._rest.store(queue, self._first.store(queue, table))
-        self._describe()
-        return result
+        return self._attempt(table, lambda plan: plan.store(queue, table))
 
     def prototype(self) -> Table:
-        return self._rest.prototype()
+        return self._plan.prototype()

@@ -155,5 +155,5 @@ def _search(bindings: Bindings, term: Term, members: np.ndarray) -> Value:
     keys = np.sort(floats.total_order_of(members) if term.dtype.is_float() else members.astype(key.type.numpy))
     entry = bindings.table(keys if len(keys) else np.zeros(1, keys.dtype))
     last = bindings.literal(max(len(keys) - 1, 0), U32)
-    found = lookup.contains(lambda at: entry(at).bitcast(key.type), last, lookup.search_steps(len(keys)), key)
-    return found & bindings.literal(len(keys) > 0, BOOL)
+    position = lookup.last_where(lambda at: entry(at).bitcast(key.type) <= key, last, lookup.search_steps(len(keys)))
+    return entry(position).bitcast(key.type).eq(key) & bindings.literal(len(keys) > 0, BOOL)

@@ -9,7 +9,7 @@ from gpukit.kernels.fields import Field
 from gpukit.query import dictionaries
 from gpukit.query.terms import Bindings, Literal, Operand, Term
 from gpukit.shader.types import U32, U64, Type
-from gpukit.shader.values import TRUE, Value
+from gpukit.shader.values import TRUE, Value, constant
 
 
 class Digit(NamedTuple):
@@ -35,10 +35,11 @@ def rising(bindings: Bindings, term: Term) -> Term:
     """The same values, with a float as the code or else an unsigned code that rises with them."""
     if term.encoding.dictionary is not None:
         return dictionaries.unified(bindings, [term])[0]
-    return _distinct(bindings, term)
+    return distinct(bindings, term)
 
 
-def _distinct(bindings: Bindings, term: Term) -> Term:
+def distinct(bindings: Bindings, term: Term) -> Term:
+    """The same values, with a float as the code or else an unsigned code of each value's own."""
     # Scaled numbers this large may round to the same float.
     is_plain = term.encoding.offset is None or (term.encoding.digits and max(-term.low, term.high) >= 2**51)
     return bindings.plain(term) if term.dtype.is_float() and is_plain else bindings.coded(term)
@@ -46,7 +47,7 @@ def _distinct(bindings: Bindings, term: Term) -> Term:
 
 def digit(bindings: Bindings, operand: Operand, order: Order | None = None, *, signed_zeros: bool = False) -> Digit:
     """Given an order, the numbers follow it. All NaNs are one value, above infinity."""
-    term = (_distinct if order is None else rising)(bindings, as_term(bindings, operand))
+    term = (distinct if order is None else rising)(bindings, as_term(bindings, operand))
     (descending, nulls_last), code, is_float = order or Order(), term.code, term.code.type.kind == "f"
     if is_float:
         first, last = floats.rank_of(-math.inf, code.type), floats.rank_of(math.nan, code.type)
@@ -81,3 +82,11 @@ def digit(bindings: Bindings, operand: Operand, order: Order | None = None, *, s
 def joined(digits: Sequence[Digit]) -> list[Field]:
     """One key, in which the first digit weighs most."""
     return [field for each in reversed(digits) for field in each.fields]
+
+
+def mixed_radix(radices: Sequence[Value], digits: Sequence[Digit]) -> Value:
+    """The digits as one number, which must fit a word."""
+    number = constant(0)
+    for each, radix in zip(digits, radices, strict=True):
+        number = number * radix + each.fields[0].value
+    return number

@@ -1,5 +1,6 @@
 """One way to aggregate a table: its keys, states and finishing, as kernel code."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +9,14 @@ from numpy.typing import NDArray
 
 from gpukit.errors import UnsupportedError
 from gpukit.kernels import floats
-from gpukit.kernels.aggregation import Aggregation, any_row
+from gpukit.kernels.aggregation import Aggregation, any_row, measure
 from gpukit.kernels.fields import Field
 from gpukit.kernels.on_host import HostProgram
 from gpukit.kernels.ordering import ROW_NUMBER
-from gpukit.kernels.project import Piece
+from gpukit.kernels.project import Piece, projections
 from gpukit.kernels.records import Records
 from gpukit.kernels.rows import Rows, most_words
-from gpukit.query import strategy
+from gpukit.query import probing, strategy
 from gpukit.query.accumulator import Accumulator
 from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.digits import as_term, digit, joined
@@ -24,9 +25,9 @@ from gpukit.query.lower import Lowering
 from gpukit.query.plan import Query
 from gpukit.query.ranked import Lists
 from gpukit.query.results import Results
-from gpukit.query.scan import TableScan
+from gpukit.query.scan import TableScan, as_table
 from gpukit.query.selection import Selection
-from gpukit.query.terms import Term
+from gpukit.query.terms import Term, truth
 from gpukit.shader.types import U64
 from gpukit.shader.values import FALSE, TRUE
 from gpukit.table.arrow import to_lists
@@ -34,8 +35,8 @@ from gpukit.table.table import Table
 
 # NumPy does this many operations on an element in the time that finishing on the device takes.
 _HOST_WORK = 1 << 18
-# The number of the result by which the host orders the groups.
-_ORDER = -1
+# The numbers of the results by which the host orders the groups, and by which a lookup tells used bins.
+_ORDER, _USED = -1, -2
 
 
 class WindowMissedError(Exception):
@@ -63,10 +64,15 @@ class Grouping:
         lowering = Lowering(query, table, [*key_nodes, *operands])
         bindings, self.keep = lowering.bindings, lowering.keep
         keys = [as_term(bindings, lowering.operands[index]) for index in key_nodes]
+        if query.binned:
+            keys = [probing.comparable(bindings, key) for key in keys]
         digits = [digit(bindings, key) for key in keys]
         self.key, span = joined(digits), combinations(digits)
         self.most_groups = min(span, rows) if keys else 1
-        self.numbering = strategy.number(forced, span, rows, estimate) if keys else strategy.Numbering("dense")
+        if query.binned:
+            self.numbering = strategy.number_lookup(span, rows, estimate, self._device)
+        else:
+            self.numbering = strategy.number(forced, span, rows, estimate) if keys else strategy.Numbering("dense")
         self._keys = NUMBERINGS[self.numbering.name](bindings, digits, self.keep, self._device)
 
         bins = self._keys.bins(rows, self.numbering.groups or 0)
@@ -100,12 +106,18 @@ class Grouping:
             )
         if self._lists and self._order is not None:
             terms[_ORDER] = states.counted(pl.UInt32(), self._order)
+        if query.binned and self.numbering.name == "dense":
+            terms[_USED] = truth(self._is_used)
+        self._group_rows = states.count(TRUE) if query.binned == "single" else None
+        self._key_columns = probing.key_columns(keys) if query.binned else {}
         self.results, self._states = Results(terms, bindings, stored=stored), states
         self._sized: dict[int, _Sized] = {}
         self._selection: Selection | None = None
         self.scan = TableScan(lowering)
         self.strategy, self.reason, _, on_host = self._size(bins)
-        if on_host is None:
+        if query.binned:
+            projections(self.results.outputs, "tiles", self._device)
+        elif on_host is None:
             self._select()
 
     def _with_sign(self, states: Accumulator, key: Term, decoded: Term) -> Term:
@@ -160,14 +172,37 @@ class Grouping:
             rows = rows.given(step(rows, bins))
         return rows.numbered(bins), sized
 
-    def _pieces(self, groups: Rows) -> list[Piece]:
+    def _check_windows(self, groups: Rows) -> None:
         if self._states.window_missed is not FALSE and any_row(groups, self._states.window_missed):
             raise WindowMissedError
+
+    def _pieces(self, groups: Rows) -> list[Piece]:
+        self._check_windows(groups)
         return self._select().pieces(groups)
 
-    def pieces(self, rows: Rows) -> list[Piece]:
-        """The groups, on the device."""
-        return self._pieces(self._fill(rows)[0])
+    def store(self, rows: Rows, table: Table) -> Table:
+        groups = self._fill(rows)[0]
+        if not self._query.binned:
+            pieces = self._pieces(groups)
+            return self._as_table(table, [piece.length for piece in pieces], pieces)
+        self._check_windows(groups)
+        if self._group_rows is not None and (most := measure(groups, "max", self._group_rows)) > 1:
+            raise probing.RepeatedKeysError(most)
+        if 2 * groups.length > most_words(self._device):
+            raise UnsupportedError(f"a lookup of {groups.length:,} bins is more than the device binds at once")
+        return self._as_table(table, [groups.length], [Piece.whole(groups)])
+
+    def prototype(self, table: Table, rows: int) -> Table:
+        return self._as_table(table, [rows], [])
+
+    def _as_table(self, table: Table, lengths: list[int], pieces: list[Piece]) -> Table:
+        columns = self.results.store(pieces)
+        result = as_table(self._query, table, lengths, columns)
+        if not self._query.binned:
+            return result
+        cells = (piece.rows.arguments["keys"] for piece in pieces)
+        finder = {probing.USED: columns[_USED]} if _USED in columns else {probing.CELLS: probing.words(tuple(cells))}
+        return replace(result, columns={**result.columns, **self._key_columns, **finder})
 
     def columns(self, rows: Rows) -> tuple[dict[int, pl.Series], int]:
         """The keys and the aggregates, and the number of groups."""

@@ -12,7 +12,7 @@ from gpukit.query import host
 from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.grouping import Grouping, WindowMissedError
 from gpukit.query.plan import Query
-from gpukit.query.scan import Plan, PolarsMayRaiseError, as_table
+from gpukit.query.scan import Plan, PolarsMayRaiseError
 from gpukit.table.arrow import to_frame
 from gpukit.table.table import Table
 
@@ -78,11 +78,7 @@ class GroupsPlan(Plan):
             raise PolarsMayRaiseError from None
 
     def store(self, queue: Queue, table: Table) -> Table:
-        def finish(grouping: Grouping, rows: Rows) -> Table:
-            pieces = grouping.pieces(rows)
-            return as_table(self._query, table, [piece.length for piece in pieces], grouping.results.store(pieces))
-
-        return self._aggregate(queue, table, finish)
+        return self._aggregate(queue, table, lambda grouping, rows: grouping.store(rows, table))
 
     def prototype(self) -> Table:
-        return as_table(self._query, self._table, [self.most_rows], self._grouping.results.store([]))
+        return self._grouping.prototype(self._table, self.most_rows)

@@ -10,10 +10,10 @@ from gpukit.kernels.fields import Field, recut, total_bits, word_widths
 from gpukit.kernels.hashing import SLOT, HashTable
 from gpukit.kernels.ordering import ROW_NUMBER, collect, key_words
 from gpukit.kernels.rows import INDEX, Rows
-from gpukit.query.digits import Digit, joined
+from gpukit.query.digits import Digit, joined, mixed_radix
 from gpukit.query.terms import Bindings, Term
 from gpukit.shader.types import U32
-from gpukit.shader.values import TRUE, Value, constant, read
+from gpukit.shader.values import TRUE, Value, read
 
 # A table that overflows was sized by a poor estimate, so it grows by more than usual.
 _GROWTH = 4
@@ -41,10 +41,8 @@ class DenseKeys(Keys):
     """A bin for every possible combination: the digits, read as one mixed-radix number."""
 
     def __init__(self, bindings: Bindings, digits: Sequence[Digit], _keep: Value, _device: Capabilities) -> None:
-        self._count, self.bin = combinations(digits), constant(0)
         radices = [bindings.literal(digit.radix, U32) for digit in digits]
-        for digit, radix in zip(digits, radices, strict=True):
-            self.bin = self.bin * radix + digit.fields[0].value
+        self._count, self.bin = combinations(digits), mixed_radix(radices, digits)
         self.terms, rest = [], INDEX
         for digit, radix in zip(digits[:0:-1], radices[:0:-1], strict=True):
             self.terms.insert(0, digit.decode([rest % radix]))

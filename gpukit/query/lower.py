@@ -19,6 +19,7 @@ from gpukit.query import (
     comparisons,
     host,
     logic,
+    probing,
     tabulation,
     transcendentals,
 )
@@ -27,6 +28,7 @@ from gpukit.query.tabulation import MAX_ENTRIES, Tabulated
 from gpukit.query.terms import Bindings, Literal, Operand, Term, truth
 from gpukit.shader.types import U32
 from gpukit.shader.values import TRUE, Value, walk
+from gpukit.table.encoding import Encoding
 from gpukit.table.table import Column, Table
 
 # Each takes the bindings, the node, its operands and then its conditions.
@@ -129,6 +131,12 @@ class Lowering:
             return self.bindings.column(node.option, column)
         if node.op == "in_slice":
             return self._in_slice(*node.option)
+        if node.op == "row_number":
+            last = self.query.scanned(self.table.rows) - 1
+            return Term(FIRST_ROW + ROW, TRUE, Encoding(node.dtype), 0, max(last, 0))
+        if node.op in probing.OPERATIONS:
+            operands = map(self._operand, (*node.args, *node.conditions))
+            return probing.OPERATIONS[node.op](self.bindings, node, self.table, *operands)
         literals = {arg: each for arg in node.args if isinstance(each := self.operands.get(arg), Literal)}
         if not (varying := [arg for arg in dict.fromkeys(node.args) if arg not in literals]):
             return _as_literal(host.evaluate(node, [literals[arg] for arg in node.args]))
@@ -208,6 +216,8 @@ class Lowering:
 def _numbered_keys(query: Query, lowered: set[int]) -> set[int]:
     """Times that no aggregate takes. As group keys they are numbered, since their values are far apart."""
     keys = {key for key in query.keys or () if isinstance(query.nodes[key].dtype, pl.Date | pl.Datetime)}
+    if query.binned:
+        return set()
     return keys and keys - {arg for index, node in enumerate(query.nodes) if index not in lowered for arg in node.args}
 
 

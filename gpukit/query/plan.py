@@ -1,6 +1,6 @@
 """Our plan: one scan of a table, and what is computed from it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -13,6 +13,9 @@ class Node(NamedTuple):
 
     A "column" has its name as `option`, and a "literal" its physical value.
     `conditions` are the Boolean nodes that pick the rows an aggregate takes, or a cast can fail on.
+
+    A "slot" has keys as its arguments and a `Lookup` as its option. It is null if the lookup has no
+    such keys. "looked_up" gives the named output there, and "window" an aggregate of this query.
     """
 
     op: str
@@ -35,6 +38,7 @@ class Query(NamedTuple):
     order: tuple[tuple[int, bool, bool], ...] = ()  # rows are sorted by each node, if descending, if nulls last
     slice: tuple[int, int] | None = None  # offset and length, within the result
     source: "Query | None" = None  # it scans this query's result instead of the table
+    binned: str | None = None  # the result has a row for every bin; groups are "any", or must be "single" rows
 
     @property
     def aggregates(self) -> bool:
@@ -68,6 +72,15 @@ class Query(NamedTuple):
 
         added = (node._replace(args=moved(node.args), conditions=moved(node.conditions)) for node in other.nodes)
         return self._replace(nodes=(*self.nodes, *added), filters=self.filters + moved(other.filters))
+
+
+class Lookup(NamedTuple):
+    """Groups that rows find by their keys: those of another table's query, or else of their own."""
+
+    level: int  # it depends on no lookup of this level or above
+    how: str = "window"  # or "inner", "left", or "member" if only its presence counts
+    source: Callable[[], Any] | None = None  # a weak reference, since prepared plans outlive tables
+    query: Query | None = None  # grouped by the keys; each output is the "first" of a column
 
 
 def literal_value(node: Node) -> Any:

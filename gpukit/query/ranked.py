@@ -48,7 +48,7 @@ class _Sorted:
 
     def with_starts(self, bin_of_entry: Value, entries: int) -> Rows:
         """The bins as rows."""
-        starts = runs.starts(self.rows, bin_of_entry, entries, self._bins)
+        starts = runs.starts(self.rows, bin_of_entry, entries, self._bins, "the groups' starts")
         return self.rows.numbered(self._bins).given({"starts": starts})
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from gpukit.backends.device import Queue
+from gpukit.backends.device import Buffer, Queue
 from gpukit.kernels.project import Piece
 from gpukit.query import host
 from gpukit.query.digits import Order, as_term, digit, joined
@@ -55,7 +55,13 @@ class RowsPlan(Plan):
         return frames[0] if len(frames) == 1 else pl.concat(frames, rechunk=False)
 
     def store(self, queue: Queue, table: Table) -> Table:
-        pieces = self._selection.pieces(self._scan.begin(queue, table))
+        return self._store(table, self._selection.pieces(self._scan.begin(queue, table)))
+
+    def store_listed(self, queue: Queue, table: Table, listed: Buffer, length: int) -> Table:
+        """`store`, of these rows instead of the query's."""
+        return self._store(table, self._selection.cut([Piece(self._scan.begin(queue, table), listed, 0, length)]))
+
+    def _store(self, table: Table, pieces: list[Piece]) -> Table:
         parts = [self._host_columns(table, piece) for piece in pieces]
         on_host = {index: pl.concat(part[index] for part in parts) for index in self._on_host}
         return as_table(

@@ -31,12 +31,14 @@ class Selection:
             projections((Output(keep, 1),), "tiles", capabilities)
         projections(results.outputs, "tiles" if keep is TRUE and not order else "listed", capabilities)
         nbytes = min(_STORED_BYTES if results.stored else _DOWNLOADED_BYTES, capabilities.max_binding_bytes)
-        widest = max([8, *(output.bits for output in results.outputs)])
+        widest = 64 if results.stored else max([8, *(output.bits for output in results.outputs)])
         self._piece_rows = min(nbytes * 8 // widest, 1 << 30) // ROW_PADDING * ROW_PADDING
 
     def pieces(self, rows: Rows) -> list[Piece]:
-        """There is at least one."""
-        kept = self._kept(rows)
+        return self.cut(self._kept(rows))
+
+    def cut(self, kept: list[Piece]) -> list[Piece]:
+        """The slice of some rows, in pieces that are small enough. There is at least one."""
         total = sum(piece.length for piece in kept)
         offset, length = self._slice or (0, total)
         start, step = offset + total if offset < 0 else offset, self._piece_rows

@@ -6,6 +6,7 @@ from gpukit.backends.device import Capabilities
 from gpukit.errors import UnsupportedError
 from gpukit.kernels.aggregation import Placement
 from gpukit.kernels.records import Records
+from gpukit.kernels.rows import most_words
 from gpukit.kernels.states import Layout
 
 # So few groups cost less to download, and to leave to the host, than a further kernel does.
@@ -55,6 +56,13 @@ def number(forced: str, combinations: int, rows: int, estimate: int | None = Non
     if 2 * estimate > rows:
         return Numbering("sort", f"{span}, and with about {estimate:,} groups most rows have a key of their own")
     return Numbering("hash", f"{span}, of which about {estimate:,} occur", estimate)
+
+
+def number_lookup(combinations: int, rows: int, estimate: int | None, capabilities: Capabilities) -> Numbering:
+    """The same for groups that other rows look up. No estimate changes the choice, which their kernel is built on."""
+    if combinations <= min(max(FEW_GROUPS, _BINS_PER_ROW * rows, 1), _MAX_BINS, most_words(capabilities) // 4):
+        return Numbering("dense")
+    return number("hash", combinations, rows, estimate)
 
 
 class Strategy(NamedTuple):

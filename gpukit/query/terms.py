@@ -160,18 +160,19 @@ class Bindings:
 
         return entry
 
-    def column(self, name: str, column: Column) -> Term:
-        code = self._plane(name, "codes", column.bits)
+    def column(self, name: str, column: Column, at: Value | None = None) -> Term:
+        """The row's own entry, or else the entry `at` of a column whose segments are all one buffer."""
+        code = self._entry(name, "codes", column.bits, at)
         if column.encoding.offset is None:
             code = code.bitcast(machine_type(column.encoding.dtype))
-        valid = TRUE if column.validity is None else self._plane(name, "validity", 1).ne(0)
+        valid = TRUE if column.validity is None else self._entry(name, "validity", 1, at).ne(0)
         term = Term(code, valid, column.encoding, column.low, column.high, column.has_nan, column.bits)
         return term if column.encoding.dictionary is None or isinstance(term.dtype, TEXT) else self.plain(term)
 
-    def _plane(self, column: str, part: str, bits: int) -> Value:
+    def _entry(self, column: str, part: str, bits: int, at: Value | None) -> Value:
         name = f"plane{len(self.planes)}"
         self.planes[name] = column, part
-        return plane(name, bits)
+        return plane(name, bits) if at is None else unpack(name, bits, at)[0]
 
     def plain(self, operand: Operand) -> Term:
         """The same values, with the physical value as the code."""

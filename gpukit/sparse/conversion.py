@@ -85,7 +85,7 @@ def distinct_values(queue: Queue, matrix: Compressed, segments: Sequence[Segment
 
     def words_of(entries: NDArray[np.intp]) -> Keys:
         unsigned = matrix.data[entries].view(f"u{min(matrix.data.itemsize, 4)}")
-        return unsigned.astype(np.uint32).reshape(len(entries), -1)
+        return np.asarray(unsigned, np.uint32).reshape(len(entries), -1)
 
     arguments = [segment.arguments for segment in segments]
     return find_keys(queue, arguments, run.length, run.value(matrix.data.dtype), words_of, MAX_KEYS)

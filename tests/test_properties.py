@@ -111,3 +111,34 @@ def steps(draw):
 @given(frame=frames(), chain=st.lists(steps(), min_size=1, max_size=3))
 def test_steps_in_any_order_match(backend, many_groups, frame, chain):
     hold(frame, lambda table: reduce(pl.LazyFrame.pipe, chain, table))
+
+
+@st.composite
+def joins(draw, frame):
+    """A join of a frame with some of its own rows, whose result has one right order."""
+    keys = draw(st.lists(st.sampled_from("abcd"), min_size=1, max_size=2, unique=True))
+    other = frame.slice(draw(st.integers(0, 4)), draw(st.sampled_from([3, 12, 0])))
+    other = other.unique(keys, maintain_order=True) if draw(st.booleans()) else other
+    how = draw(st.sampled_from(["inner", "left", "semi", "anti", "right"]))
+    order = "right_left" if how == "right" or (how == "inner" and draw(st.booleans())) else "left_right"
+    options = {"nulls_equal": draw(st.booleans()), "coalesce": draw(st.sampled_from([None, False]))}
+    return lambda table: table.join(other.lazy(), on=keys, how=how, maintain_order=order, **options)
+
+
+@settings(max_examples=15 * EFFORT)
+@given(data=st.data(), frame=frames(), before=st.lists(steps(), max_size=1))
+def test_joins_match(backend, many_groups, data, frame, before):
+    join = data.draw(joins(frame))
+    hold(frame, lambda table: reduce(pl.LazyFrame.pipe, [*before, join], table), exact=True)
+
+
+@settings(max_examples=10 * EFFORT)
+@given(data=st.data(), frame=frames())
+def test_windows_match(backend, data, frame):
+    pool = data.draw(pools(frame, 2))
+    conditions, keys = data.draw(filters(frame, pool)), data.draw(st.lists(applied(KEYS, frame, pool), max_size=2))
+    values = data.draw(
+        st.lists(applied(AGGREGATES, frame, pool).filter(lambda x: "_k" not in str(x)), min_size=1, max_size=3)
+    )
+    windows = named("x", (value.over(keys) if keys else value for value in values))
+    hold(frame, lambda table: kept(table, conditions).with_columns(windows))

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from gpukit.backends.device import Buffer, Capabilities
 from gpukit.kernels.records import Records
-from gpukit.kernels.reduce import Reduction, merge_partials, reduce_in_place, reduce_in_workgroup
+from gpukit.kernels.reduce import Reduction, Target, merge_partials, reduce_rows
 from gpukit.kernels.rows import Rows, buffers_read, group_count, group_size
 from gpukit.kernels.states import Layout, State
 from gpukit.shader.values import TRUE, Value, constant
 
 # Workgroup memory, least first, since more workgroups then fit on a multiprocessor.
-_WORKGROUP_BYTES = (48 << 10, 112 << 10, 1 << 30)
+WORKGROUP_BYTES = (48 << 10, 112 << 10, 1 << 30)
 # On an H200, 1,024 threads read 3% faster than 512, and 5% faster than 256.
-_GROUP_SIZE = 1024
+GROUP_SIZE = 1024
 # Partials together should stay in the device's L2 cache.
 _PARTIALS_BYTES = 16 << 20
 # Twice the rows that a workgroup draws, so that few of their bins collide.
@@ -35,24 +35,25 @@ class Aggregation:
         self, records: Records, keep: Value, bin_: Value | None, bins: int, placement: Placement, device: Capabilities
     ) -> None:
         room = device.workgroup_bytes // bins if placement.in_workgroup else None
-        self._bins, self._layouts, self._passes = bins, {}, []
+        self._bins, self._layouts, self.passes = bins, {}, []
         self.widths: dict[str, int] = {}
         for name, record in records.buffers.items():
             layout = self._layouts[name] = Layout.of(record)
             self.widths |= {f"{name}_width": layout.narrow, f"{name}_wide_width": layout.wide}
             jobs = _split(Reduction(keep, bin_, record, record), device.max_bindings, room)
-            self._passes += [_Pass(name, job, bins, placement, device) for job in jobs]
+            self.passes += [Pass(name, job, bins, placement, device, is_late=name in records.late) for job in jobs]
 
-    def __len__(self) -> int:
-        return len(self._passes)
-
-    def run(self, rows: Rows) -> Rows:
-        """The same rows, with the filled records among their arguments."""
+    def allocated(self, rows: Rows) -> Rows:
+        """The same rows, with empty records among their arguments."""
         arguments: dict[str, Any] = {**rows.arguments, **self.widths, "bin_count": self._bins}
         for name, layout in self._layouts.items():
             arguments |= _allocate(rows, name, layout, self._bins)
-        rows = Rows(rows.queue, rows.segments, arguments)
-        for each in self._passes:
+        return Rows(rows.queue, rows.segments, arguments)
+
+    def run(self, rows: Rows) -> Rows:
+        """The same, with the records filled."""
+        rows = self.allocated(rows)
+        for each in self.passes:
             each.run(rows)
         return rows
 
@@ -78,38 +79,45 @@ def _split(job: Reduction, max_bindings: int, room: int | None) -> Iterator[Redu
     yield job._replace(states=tuple(batch))
 
 
-class _Pass:
-    def __init__(self, name: str, job: Reduction, bins: int, placement: Placement, device: Capabilities) -> None:
-        self._name, self._job, self._bins, self._copies, self._partials = name, job, bins, 1, 0
+class Pass:
+    """A late one reads what the others have filled."""
+
+    def __init__(
+        self, name: str, job: Reduction, bins: int, placement: Placement, device: Capabilities, *, is_late: bool
+    ) -> None:
+        self._name, self.bins, self.is_late, self._partials = name, bins, is_late, 0
+        bin_bytes = Layout.of(job.states, in_workgroup=True).nbytes
+        choices = [min(nbytes, device.workgroup_bytes) for nbytes in WORKGROUP_BYTES]
+        if placement.in_workgroup:
+            slots = next(nbytes for nbytes in choices if nbytes >= bins * bin_bytes) // bin_bytes
+            slots = min(slots, 32) if job.bin is None else slots
+        else:
+            slots = _power_of_two(min(_COMMON_BINS, choices[0] // (bin_bytes + 4)))
+        self.target = target = Target(job, placement.in_workgroup, slots)
         if placement.partials:
             self._partials = max(
                 2, min(_PARTIALS_BYTES, device.max_binding_bytes) // bins // Layout.of(job.states).nbytes
             )
-            job = job._replace(record=job.states)
-        size, bin_bytes = group_size(device, _GROUP_SIZE), Layout.of(job.states, in_workgroup=True).nbytes
-        choices = [min(nbytes, device.workgroup_bytes) for nbytes in _WORKGROUP_BYTES]
-        if placement.in_workgroup:
-            slots = next(nbytes for nbytes in choices if nbytes >= bins * bin_bytes) // bin_bytes
-            self._scan = reduce_in_workgroup(job, size, min(slots, 32) if job.bin is None else slots)
-            self._copies = _power_of_two(min(32, slots // bins))
-        else:
-            self._scan = reduce_in_place(job, size, _power_of_two(min(_COMMON_BINS, choices[0] // (bin_bytes + 4))))
+            target = target._replace(job=job._replace(record=job.states))
+        self._scan, self._copies = reduce_rows((target,), group_size(device, GROUP_SIZE)), target.copies(bins)
         device.check(self._scan.kernel)
 
+    def result(self, rows: Rows) -> dict[str, Any]:
+        return {"result": rows.arguments.get(self._name), "result_wide": rows.arguments.get(f"{self._name}_wide")}
+
     def run(self, rows: Rows) -> None:
-        given = rows.arguments
-        result = {"result": given.get(self._name), "result_wide": given.get(f"{self._name}_wide")}
+        result, bins = self.result(rows), self.bins
         if not self._partials:
             rows.given({**result, "copies": self._copies, "partials": 1}).launch(self._scan)
             return
-        capabilities, job, size = rows.capabilities, self._job, group_size(rows.capabilities)
+        capabilities, job, size = rows.capabilities, self.target.job, group_size(rows.capabilities)
         partials = min(self._partials, max(self._scan.groups(each.rows, capabilities) for each in rows.segments))
-        target = _allocate(rows, "result", Layout.of(job.states), self._bins * partials)
+        target = _allocate(rows, "result", Layout.of(job.states), bins * partials)
         rows.given({**target, "copies": self._copies, "partials": partials}).launch(self._scan)
-        lanes = max(1, min(partials // 8, capabilities.concurrent_threads // self._bins))
+        lanes = max(1, min(partials // 8, capabilities.concurrent_threads // bins))
         arguments = {name.replace("result", "partial"): buffer for name, buffer in target.items()} | result
-        count = group_count(self._bins * lanes, size, capabilities, most_per_thread=max(1, 4096 * lanes // partials))
-        counts = {"bin_count": self._bins, "partials": partials, "lanes": lanes}
+        count = group_count(bins * lanes, size, capabilities, most_per_thread=max(1, 4096 * lanes // partials))
+        counts = {"bin_count": bins, "partials": partials, "lanes": lanes}
         rows.queue.launch(merge_partials(job.states, job.record, size), count, {**arguments, **counts})
 
 

@@ -18,7 +18,7 @@ class Records:
     def __init__(self, name: str, most_bytes: int = MAX_RECORD_BYTES) -> None:
         self._name, self._most_bytes = name, min(most_bytes, MAX_RECORD_BYTES)
         self._early: dict[str, list[State]] = {}
-        self._late: dict[str, list[State]] = {}
+        self.late: dict[str, list[State]] = {}
         self._places: dict[State, tuple[str, range]] = {}
 
     def __contains__(self, state: State) -> bool:
@@ -27,7 +27,7 @@ class Records:
     @property
     def buffers(self) -> dict[str, tuple[State, ...]]:
         """Each buffer's states, in the order in which they must be filled."""
-        return {name: tuple(states) for name, states in (self._early | self._late).items()}
+        return {name: tuple(states) for name, states in (self._early | self.late).items()}
 
     def add(self, state: State, at: Value = INDEX) -> list[Value]:
         """The state's cells, for the bin `at`."""
@@ -41,9 +41,9 @@ class Records:
 
     def _place(self, state: State) -> tuple[str, range]:
         is_late = bool(self._early) and not buffers_read([state.when, *state.operand]).isdisjoint(self._early)
-        stage = self._late if is_late else self._early
+        stage = self.late if is_late else self._early
         name = next(reversed(stage), None)
         if name is None or Layout.of([*stage[name], state]).nbytes > self._most_bytes:
-            name = f"{self._name}{len(self._early) + len(self._late)}"
+            name = f"{self._name}{len(self._early) + len(self.late)}"
         stage.setdefault(name, []).append(state)
         return name, Layout.of(stage[name]).places[state]

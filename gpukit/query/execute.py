@@ -1,8 +1,10 @@
-"""Divides a Polars plan between the devices and Polars, and runs the devices' share."""
+"""Runs the devices' share of some queries, and has Polars run the rest."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from functools import partial
 from threading import get_ident
 from time import perf_counter
 from typing import Any
@@ -13,88 +15,64 @@ from gpukit.backends.discovery import CPU_NAME
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import translate
+from gpukit.query.assignment import LAZY_SINK, Assignment, assign
+from gpukit.query.companions import Companions
+from gpukit.query.groups import GroupsPlan, run_in_one_scan
 from gpukit.query.scan import Plan, PolarsMayRaiseError
 from gpukit.query.source import Source
-from gpukit.query.strategy import StrategyError
 from gpukit.run import Recorder
 
 CPU_REASON = "the table is on the CPU: there is no GPU, or the cpu backend was asked for"
 _FAILED_CAST = "a strict cast does not fit some value, and only Polars can tell whether that is an error"
-_LAZY_SINK = "Polars runs the whole plan of a sink made with lazy=True"
 _PYTHON_FILTER = re.compile(r"SELECTION: .*(python_udf|fold|reduce)\(")
 _IN_MEMORY = pl.InMemoryEngine()
 
 
-@dataclass(frozen=True)
-class Assignment:
-    """Who works on one scan. With no `plan`, Polars pulls the rows from the source itself."""
+class _Planned:
+    """A query, and who works on each of its scans."""
 
-    source: Source
-    node: int | None
-    plan: Plan | None
-    fallbacks: list[str]
+    def __init__(self, query: pl.LazyFrame, flags: pl.QueryOptFlags, companions: Companions) -> None:
+        self.query, self.flags = query, flags
+        self._assign(companions)
+        if self.fallbacks and settings().strict:
+            raise UnsupportedError("; ".join(dict.fromkeys(self.fallbacks)))
+        if self.fallbacks and flags.predicate_pushdown and _PYTHON_FILTER.search(query.explain()):
+            # To hand a filter to a source, Polars would have to pickle its Python functions.
+            self.flags = copy(flags).update(predicate_pushdown=False)
+            self._assign(companions)
 
-
-def assign(visitor: Any, query: pl.LazyFrame) -> tuple[list[Assignment], list[int]]:
-    """An assignment for each scan of a resident table, and the rows of each table on the CPU."""
-    if translate.version_problem(visitor):  # the source reports it, if Polars calls one
-        return [], []
-    assignments: dict[int, Assignment] = {}
-    on_cpu = []
-    for source, path in list(translate.scans(visitor, Source)):
-        if not isinstance(source, Source):
-            on_cpu.append(source)
-        elif _ends_in_sink(visitor, path[-1], query):  # Polars panics on a replaced node under one
-            assignments[path[0]] = Assignment(source, None, None, [_LAZY_SINK])
-        else:
-            assignment = _largest_part(translate.chain(visitor, source, path, query.explain))
-            key = path[0] if assignment.node is None else assignment.node
-            if shared := assignments.get(key):  # a shared sub-plan runs once
-                assignment = replace(shared, fallbacks=shared.fallbacks + assignment.fallbacks)
-            assignments[key] = assignment
-    return list(assignments.values()), on_cpu
-
-
-def _ends_in_sink(visitor: Any, root: int, query: pl.LazyFrame) -> bool:
-    visitor.set_node(root)
-    return not visitor.get_schema() and query.explain(optimized=False).startswith("SINK")
-
-
-def _largest_part(chain: translate.Chain) -> Assignment:
-    fallbacks = [chain.obstacle] if chain.obstacle else []
-    for stage in reversed(chain.stages):
-        try:
-            return Assignment(chain.source, stage.node, chain.source.prepare(stage.query), fallbacks)
-        except StrategyError:
-            raise
-        except UnsupportedError as error:
-            if stage.is_finishing:
-                continue
-            if stage.query.keys is not None and (forced := settings().strategy) != "auto":
-                raise StrategyError(forced, str(error)) from None
-            fallbacks.append(str(error))
-    return Assignment(chain.source, None, None, fallbacks)
+    def _assign(self, companions: Companions) -> None:
+        visitor = translate.visit(self.query, self.flags)
+        self.root = visitor.get_node()
+        self.assignments, self.on_cpu = assign(visitor, self.query, companions)
+        self.fallbacks = [reason for assignment in self.assignments for reason in assignment.fallbacks]
 
 
 class Execution:
-    """One `collect`.
+    """One `collect` or `collect_all`, and so one `Run`.
 
-    Given a callback, Polars runs in memory whatever the engine. So the plan is first read without
+    Given a callback, Polars runs in memory whatever the engine. So a plan is first read without
     one. It goes to the `usual` engine if it has nothing for a device, and to no engine at all if
     a device can answer it whole.
     """
 
-    def __init__(self, query: pl.LazyFrame, flags: pl.QueryOptFlags, usual: pl.Engine) -> None:
-        self._query, self._flags, self._usual = query, flags, usual
+    def __init__(self, flags: pl.QueryOptFlags, usual: pl.Engine) -> None:
+        self._flags, self._usual = flags, usual
         self._recorder = Recorder()
+        self._companions = Companions(self._recorder)
+        self._ready: dict[Plan, pl.DataFrame] = {}  # the results of a shared scan
         self._awaiting: list[Source] = []
         self._error: BaseException | None = None
         self._doubted = False
 
-    def collect(self) -> pl.DataFrame:
+    def collect(self, queries: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
         recorder, start = self._recorder, perf_counter()
+        planned = [_Planned(query, self._flags, self._companions) for query in queries]
+        recorder.timings["plan"] = perf_counter() - start - recorder.timings["upload"]
         try:
-            frame = self._answer(start)
+            if len(planned) > 1:
+                self._share_scans([assignment for each in planned for assignment in each.assignments])
+            frames = list(map(self._answer, planned))
         finally:
             for source in self._awaiting:
                 source.awaited.pop(recorder, None)
@@ -105,34 +83,38 @@ class Execution:
                 recorder.scanned(source.table.device.backend, source.table.device.name, "polars", "a fallback", 0)
         recorder.timings["polars"] = max(0.0, perf_counter() - start - sum(recorder.timings.values()))
         recorder.publish()
-        return frame
+        return frames
 
-    def _answer(self, start: float) -> pl.DataFrame:
-        recorder, visitor = self._recorder, translate.visit(self._query, self._flags)
-        root = visitor.get_node()
-        assignments, on_cpu = assign(visitor, self._query)
-        if fallbacks := [reason for assignment in assignments for reason in assignment.fallbacks]:
-            if settings().strict:
-                raise UnsupportedError("; ".join(dict.fromkeys(fallbacks)))
-            if self._flags.predicate_pushdown and _PYTHON_FILTER.search(self._query.explain()):
-                # To hand a filter to a source, Polars would have to pickle its Python functions.
-                self._flags = copy(self._flags).update(predicate_pushdown=False)
-                return self._answer(start)
-            recorder.fallbacks += fallbacks
-        recorder.timings["plan"] = perf_counter() - start
-        for rows in on_cpu:
-            recorder.scanned("cpu", CPU_NAME, "polars", CPU_REASON, rows)
+    def _share_scans(self, assignments: list[Assignment]) -> None:
+        alike: dict[tuple[Source, int], dict[GroupsPlan, None]] = {}
+        for each in assignments:
+            if isinstance(each.plan, GroupsPlan) and each.plan.can_share_a_scan:
+                alike.setdefault((each.source, each.plan.rows), {})[each.plan] = None
+        for (source, rows), plans in alike.items():
+            if len(plans) > 1:
+                table, recorder = source.table, self._recorder
+                with suppress(PolarsMayRaiseError, UnsupportedError, DeviceMemoryError):  # each then runs on its own
+                    self._ready |= run_in_one_scan(list(plans), table.device.queue(recorder), table)
+                    strategy = " + ".join(dict.fromkeys(plan.strategy for plan in plans))
+                    reasons = [f"{len(plans)} queries share a scan", *dict.fromkeys(plan.reason for plan in plans)]
+                    recorder.scanned(table.device.backend, table.device.name, strategy, "; ".join(reasons), rows)
+
+    def _answer(self, planned: _Planned) -> pl.DataFrame:
+        query, flags, assignments = planned.query, planned.flags, planned.assignments
+        self._recorder.fallbacks += planned.fallbacks
+        for rows in planned.on_cpu:
+            self._recorder.scanned("cpu", CPU_NAME, "polars", CPU_REASON, rows)
         if all(assignment.plan is None for assignment in assignments):
             for assignment in assignments:
                 self._await(assignment.source)
             # Other engines divide a morsel of one row differently, and so give other answers.
-            engine = _IN_MEMORY if assignments and _LAZY_SINK not in fallbacks else self._usual
-            return engine.collect(self._query, optimizations=self._flags)
-        if assignments[0].node == root:
+            engine = _IN_MEMORY if assignments and LAZY_SINK not in planned.fallbacks else self._usual
+            return engine.collect(query, optimizations=flags)
+        if assignments[0].node == planned.root:
             frame = self._run(assignments[0])
-            return _IN_MEMORY.collect(self._query, optimizations=self._flags) if frame is None else frame
+            return _IN_MEMORY.collect(query, optimizations=flags) if frame is None else frame
         try:
-            return _IN_MEMORY.collect(self._query, optimizations=self._flags, post_opt_callback=self._intercept)
+            return _IN_MEMORY.collect(query, optimizations=flags, post_opt_callback=partial(self._intercept, query))
         except Exception:
             if self._error is None:
                 raise
@@ -141,11 +123,11 @@ class Execution:
         finally:
             self._error = None  # or its traceback would hold the tables in a cycle
 
-    def _intercept(self, visitor: Any, _duration: object = None) -> None:
+    def _intercept(self, query: pl.LazyFrame, visitor: Any, _duration: object = None) -> None:
         """Polars' callback, which is on the caller's thread. Its plan is a new one, with numbers of its own."""
         try:
             root = visitor.get_node()
-            for assignment in assign(visitor, self._query)[0]:
+            for assignment in assign(visitor, query, self._companions)[0]:
                 if (frame := self._run(assignment)) is not None and assignment.node is not None:
                     translate.replace(visitor, assignment.node, frame)
             visitor.set_node(root)
@@ -156,6 +138,8 @@ class Execution:
     def _run(self, assignment: Assignment) -> pl.DataFrame | None:
         """The device's result. With none, Polars is expected to pull the rows."""
         if assignment.plan:
+            if (frame := self._ready.get(assignment.plan)) is not None:
+                return frame.clone()
             try:
                 return assignment.source.run(assignment.plan, self._recorder)
             except PolarsMayRaiseError:
@@ -165,7 +149,8 @@ class Execution:
                 if settings().strict or settings().strategy != "auto":
                     raise
                 self._recorder.fallbacks.append(str(error))
-        self._await(assignment.source)
+        for source in assignment.sources:
+            self._await(source)
         return None
 
     def _await(self, source: Source) -> None:

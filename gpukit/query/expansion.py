@@ -50,7 +50,10 @@ class ExpandedPlan(StagedPlan):
         lowering = Lowering(self._probe.query, self._probe.prototype, [slot, start, length])
         found, first, count = (lowering.bindings.plain(lowering.operands[at]) for at in (slot, start, length))
         self._keep = lowering.keep & (found.valid if self._lookup.how == "inner" else TRUE)
-        self._run, self._scan = (found.valid.select(first.code, 0), found.valid.select(count.code, 1)), TableScan(lowering)
+        self._run, self._scan = (
+            (found.valid.select(first.code, 0), found.valid.select(count.code, 1)),
+            TableScan(lowering),
+        )
 
         rest = replaced(query, dict.fromkeys(node.conditions, _ALWAYS))._replace(limit=None)
         earlier = _earlier_nodes(rest, slot)
@@ -60,7 +63,7 @@ class ExpandedPlan(StagedPlan):
         rows = query.scanned(table.rows)
         pairs = _beside(self._left.prototype(), self._right.prototype())
         pairs = replace(pairs, segments=(range(min(rows * most, most_words(table.device.capabilities))),))
-        super().__init__(prepare(rest, pairs, forced, stored), rows)
+        super().__init__(prepare(rest, pairs, forced, stored), rows + self._sorted.rows)
 
     def _describe(self) -> None:
         joined = f"a join's keys repeat up to {self._most:,} times, so its pairs of rows are written out"

@@ -3,8 +3,11 @@
 import polars as pl
 
 from gpukit.query import hook, translate
-from gpukit.query.execute import CPU_REASON, assign
+from gpukit.query.assignment import assign
+from gpukit.query.companions import Companions
+from gpukit.query.execute import CPU_REASON
 from gpukit.query.source import BYPASSED
+from gpukit.run import Recorder
 
 
 class Explanation(str):
@@ -19,14 +22,15 @@ class Explanation(str):
 def explain(query: pl.LazyFrame) -> str:
     """What `query.collect()` would run on which device, by which strategy, and why.
 
-    It lists every reason for which rows would go to Polars. Nothing is compiled, run or copied.
+    It lists every reason for which rows would go to Polars. The query is not run, but an
+    ordinary frame that it joins is uploaded, since the plan depends on its values.
     """
     if not isinstance(query, pl.LazyFrame):
         raise TypeError(f"explain takes a Polars LazyFrame, not {type(query).__name__}")
     visitor = translate.visit(query)
     if problem := translate.version_problem(visitor):
         return Explanation(f"Polars runs the whole query\n  fallback: {problem}")
-    assignments, on_cpu = assign(visitor, query)
+    assignments, on_cpu = assign(visitor, query, Companions(Recorder()))
     if assignments and not hook.is_installed():
         return Explanation(f"Polars runs the whole query\n  fallback: {BYPASSED}")
     lines = []

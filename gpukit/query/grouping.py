@@ -139,7 +139,7 @@ class Grouping:
             )
             bin_ = states.bin if states.is_grouped else None
             aggregation = Aggregation(states.records, self.keep, bin_, bins, placement, self._device)
-            passes = [f"the aggregates take {len(aggregation)} passes"] if len(aggregation) > 1 else []
+            passes = [f"the aggregates take {count} passes"] if (count := len(aggregation.passes)) > 1 else []
             name, reason = (name, reason) if is_dense else numbering[:2]
             reason = "; ".join([reason, *passes, *dict.fromkeys(states.remarks)])
             self._sized[bins] = _Sized(name, reason, aggregation, self._host_program(bins, aggregation))
@@ -162,15 +162,17 @@ class Grouping:
             self._selection = Selection(self._is_used, self.results, self._device, order, sliced)
         return self._selection
 
-    def _fill(self, rows: Rows) -> tuple[Rows, _Sized]:
-        """The bins, as rows."""
+    def begin(self, rows: Rows) -> tuple[Aggregation, Rows]:
+        """The aggregation to run, and the rows to run it on. What it gives goes to `store` or `columns`."""
         rows, bins = self._keys.assign(rows, self.numbering.groups or 0)
-        sized = self._size(bins)
-        self.strategy, self.reason = sized.strategy, sized.reason
-        rows = sized.aggregation.run(rows)
+        self.strategy, self.reason, aggregation, _ = self._size(bins)
+        return aggregation, rows
+
+    def _bins_as_rows(self, filled: Rows) -> Rows:
+        bins = filled.arguments["bin_count"]
         for step in self._states.steps:
-            rows = rows.given(step(rows, bins))
-        return rows.numbered(bins), sized
+            filled = filled.given(step(filled, bins))
+        return filled.numbered(bins)
 
     def _check_windows(self, groups: Rows) -> None:
         if self._states.window_missed is not FALSE and any_row(groups, self._states.window_missed):
@@ -180,8 +182,8 @@ class Grouping:
         self._check_windows(groups)
         return self._select().pieces(groups)
 
-    def store(self, rows: Rows, table: Table) -> Table:
-        groups = self._fill(rows)[0]
+    def store(self, filled: Rows, table: Table) -> Table:
+        groups = self._bins_as_rows(filled)
         if not self._query.binned:
             pieces = self._pieces(groups)
             return self._as_table(table, [piece.length for piece in pieces], pieces)
@@ -204,11 +206,11 @@ class Grouping:
         finder = {probing.USED: columns[_USED]} if _USED in columns else {probing.CELLS: probing.words(tuple(cells))}
         return replace(result, columns={**result.columns, **self._key_columns, **finder})
 
-    def columns(self, rows: Rows) -> tuple[dict[int, pl.Series], int]:
+    def columns(self, filled: Rows) -> tuple[dict[int, pl.Series], int]:
         """The keys and the aggregates, and the number of groups."""
-        groups, sized = self._fill(rows)
-        if sized.on_host is not None:
-            columns, length = self._finish_on_host(groups, sized.on_host)
+        groups = self._bins_as_rows(filled)
+        if (on_host := self._size(groups.length).on_host) is not None:
+            columns, length = self._finish_on_host(groups, on_host)
         else:
             pieces = self._pieces(groups)
             parts, length = [self.results.download(piece) for piece in pieces], sum(piece.length for piece in pieces)

@@ -1,13 +1,15 @@
 """A prepared query that aggregates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
 from gpukit.backends.device import Queue
 from gpukit.errors import UnsupportedError
+from gpukit.kernels.aggregation import Aggregation
 from gpukit.kernels.hashing import estimate_distinct
 from gpukit.kernels.rows import Rows
+from gpukit.kernels.sharing import run_together
 from gpukit.query import host
 from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.grouping import Grouping, WindowMissedError
@@ -60,7 +62,7 @@ class GroupsPlan(Plan):
                 self._estimate = estimate_distinct(rows, grouping.keep, grouping.key)
             else:
                 try:
-                    result = finish(grouping, rows)
+                    result = finish(grouping, Aggregation.run(*grouping.begin(rows)))
                 except WindowMissedError:
                     self._own_windows = True
                 else:
@@ -69,7 +71,15 @@ class GroupsPlan(Plan):
             self._grouping = self._plan()
 
     def run(self, queue: Queue, table: Table) -> pl.DataFrame:
-        query, (columns, length) = self._query, self._aggregate(queue, table, Grouping.columns)
+        return self._frame(*self._aggregate(queue, table, Grouping.columns))
+
+    @property
+    def can_share_a_scan(self) -> bool:
+        """Other keys take a scan of their own to find their bins."""
+        return self._grouping.numbering.name == "dense"
+
+    def _frame(self, columns: dict[int, pl.Series], length: int) -> pl.DataFrame:
+        query = self._query
         if self._is_direct:
             return to_frame({name: columns[index] for name, index in query.outputs}, length)
         try:
@@ -82,3 +92,16 @@ class GroupsPlan(Plan):
 
     def prototype(self) -> Table:
         return self._grouping.prototype(self._table, self.most_rows)
+
+
+def run_in_one_scan(plans: Sequence[GroupsPlan], queue: Queue, table: Table) -> dict[Plan, pl.DataFrame]:
+    """The results of plans that can share a scan of the same rows."""
+    groupings = [plan._grouping for plan in plans]
+    frames: dict[Plan, pl.DataFrame] = {}
+    filled = run_together([each.begin(each.scan.begin(queue, table)) for each in groupings])
+    for plan, grouping, rows in zip(plans, groupings, filled, strict=True):
+        try:
+            frames[plan] = plan._frame(*grouping.columns(rows))
+        except WindowMissedError:
+            frames[plan] = plan.run(queue, table)
+    return frames

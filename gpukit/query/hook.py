@@ -54,7 +54,7 @@ class Hook(pl.InMemoryEngine):
     def collect(self, lf: pl.LazyFrame, **options: Any) -> Any:
         if options.get("background") or options.get("post_opt_callback") or not (self._is_built_in or _is_ours(lf)):
             return self._previous.collect(lf, **options)
-        return Execution(lf, options["optimizations"], self._previous).collect()
+        return Execution(options["optimizations"], self._previous).collect([lf])[0]
 
     def execute(self, lf: pl.LazyFrame, **options: Any) -> Any:
         return super().execute(lf, **options) if _is_ours(lf) else self._previous.execute(lf, **options)
@@ -62,13 +62,14 @@ class Hook(pl.InMemoryEngine):
     def collect_all(self, lfs: Iterable[pl.LazyFrame], **options: Any) -> list[pl.DataFrame]:
         queries = list(lfs)
         ours = [_is_ours(query) for query in queries]
-        others = iter(
-            self._previous.collect_all([q for q, is_ours in zip(queries, ours, strict=True) if not is_ours], **options)
+        others, own = (
+            [query for query, its in zip(queries, ours, strict=True) if its is kind] for kind in (False, True)
         )
-        return [
-            self.collect(query, **options) if is_ours else next(others)
-            for query, is_ours in zip(queries, ours, strict=True)
-        ]
+        frames = (
+            iter(self._previous.collect_all(others, **options) if others else ()),
+            iter(Execution(options["optimizations"], self._previous).collect(own)),
+        )
+        return [next(frames[is_ours]) for is_ours in ours]
 
 
 def _sink(name: str) -> Callable[..., Any]:

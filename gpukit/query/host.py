@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from gpukit.errors import UnsupportedError
+from gpukit.query.finishes import FINISHES
 from gpukit.query.plan import Node, Query, literal_value, unsupported
 from gpukit.query.terms import Literal
 
@@ -159,6 +160,8 @@ def _applied(frame: pl.LazyFrame, node: Node, args: Sequence[pl.Expr], name: str
     if node.op in SQL:
         frame = frame.with_columns(a=args[0], b=args[1])
         return frame.sql(f"SELECT *, a {SQL[node.op]} b AS {name} FROM self"), pl.col(name)
+    if node.op in FINISHES:
+        return frame, FINISHES[node.op](*args, *node.option)
     if node.op not in FUNCTIONS:
         raise unsupported(node.op)
     return frame, FUNCTIONS[node.op].build(*args, **options_of(node))
@@ -180,8 +183,10 @@ def compute(query: Query, inputs: Mapping[int, pl.Series], outputs: Sequence[tup
             if node.args and not inputs:  # as one expression, constants that build on each other could double in size
                 frame, built[index] = frame.with_columns(built[index].alias(name)), pl.col(name)
     names = [f"out{position}" for position in range(len(outputs))]  # a user's name could read as a pattern
-    frame = frame.with_columns(built[index].alias(name) for name, (_, index) in zip(names, outputs, strict=True))
-    result = frame.select(names).collect(engine="in-memory")
+    columns = [built[index].alias(name) for name, (_, index) in zip(names, outputs, strict=True)]
+    if query.nodes[outputs[0][1]].op != "hist":  # which has a length of its own; constants take that of the inputs
+        frame, columns = frame.with_columns(columns), list(map(pl.col, names))
+    result = frame.select(columns).collect(engine="in-memory")
     result.columns = [name for name, _ in outputs]
     return result
 

@@ -96,7 +96,8 @@ class LookupPlan(StagedPlan):
         binned = "any" if self._lookup.how in ("window", "member") else "single"
         self._groups = prepare(groups._replace(outputs=tuple(outputs.items()), binned=binned), source, "auto", True)
         self._probe = Probe(query, slot, {at: str(at) for at in reads}, table, self._groups.prototype())
-        super().__init__(prepare(self._probe.query, self._probe.prototype, forced, stored), query.scanned(table.rows))
+        rows = query.scanned(table.rows) + (0 if self._lookup.source is None else self._groups.rows)
+        super().__init__(prepare(self._probe.query, self._probe.prototype, forced, stored), rows)
 
     def _describe(self) -> None:
         what = "a window's aggregates are" if self._lookup.how == "window" else "a join's other side is"

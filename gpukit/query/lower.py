@@ -17,6 +17,7 @@ from gpukit.query import (
     choices,
     clocks,
     comparisons,
+    histograms,
     host,
     logic,
     probing,
@@ -137,6 +138,8 @@ class Lowering:
         if node.op in probing.OPERATIONS:
             operands = map(self._operand, (*node.args, *node.conditions))
             return probing.OPERATIONS[node.op](self.bindings, node, self.table, *operands)
+        if node.op in histograms.OPERATIONS:
+            return histograms.OPERATIONS[node.op](self.bindings, node, *map(self._operand, node.args))
         literals = {arg: each for arg in node.args if isinstance(each := self.operands.get(arg), Literal)}
         if not (varying := [arg for arg in dict.fromkeys(node.args) if arg not in literals]):
             return _as_literal(host.evaluate(node, [literals[arg] for arg in node.args]))

@@ -77,7 +77,7 @@ class Query(NamedTuple):
 class Lookup(NamedTuple):
     """Groups that rows find by their keys: those of another table's query, or else of their own."""
 
-    level: int  # it depends on no lookup of this level or above
+    level: int = 0  # it depends on no lookup of this level or above
     how: str = "window"  # or "inner", "left", or "member" if only its presence counts
     source: Callable[[], Any] | None = None  # a weak reference, since prepared plans outlive tables
     query: Query | None = None  # grouped by the keys; each output is the "first" of a column

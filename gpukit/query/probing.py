@@ -14,7 +14,7 @@ import polars as pl
 from gpukit.backends.device import Buffer
 from gpukit.query.digits import Digit, as_term, digit, distinct, mixed_radix
 from gpukit.query.plan import Lookup, Node
-from gpukit.query.terms import Bindings, Operand, Term
+from gpukit.query.terms import Bindings, Operand, Term, truth
 from gpukit.shader.types import BOOL, U32, U64
 from gpukit.shader.values import TRUE, Value
 from gpukit.table.encoding import Encoding
@@ -107,9 +107,15 @@ def _valid_if(bindings: Bindings, _node: Node, _table: Table, operand: Operand, 
     return term._replace(valid=term.valid & bindings.holds(condition))
 
 
+def _joined(*_: object) -> Term:
+    """A left join's filter. It keeps every row, and the join in the plan even if nothing is looked up."""
+    return truth(TRUE)
+
+
 OPERATIONS: dict[str, Callable[..., Term]] = {
     "dense_slot": _dense_slot,
     "hashed_slot": _hashed_slot,
+    "joined": _joined,
     "looked_up": _looked_up,
     "valid_if": _valid_if,
 }

@@ -11,7 +11,9 @@ import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.query.plan import Query
+from gpukit.query.translate import joins
 from gpukit.query.translate.steps import Steps
+from gpukit.query.translate.windows import MAX_LOOKUPS
 
 IR_VERSION = (16, 2)
 # A frame on the CPU backend carries a last column, projected away, whose name starts so.
@@ -26,6 +28,7 @@ class Stage:
 
     node: int
     query: Query
+    sources: tuple[Any, ...]  # the table that it scans, and then those that it looks up
     is_finishing: bool  # it works on an earlier stage's groups, which Polars may do as well
 
 
@@ -33,7 +36,6 @@ class Stage:
 class Chain:
     """A scan of an IO source, and the ever larger parts of the plan above it that translate."""
 
-    source: Any
     stages: list[Stage]
     obstacle: str | None  # why Polars must work on the rows of the last stage, if it must
 
@@ -70,32 +72,91 @@ def scans(visitor: Any, ours: type) -> Iterator[tuple[Any, list[int]]]:
             leaf = visitor.view_current_node()
         except NotImplementedError:
             continue
-        kind = type(leaf).__name__
-        if kind == "PythonScan" and isinstance(source := getattr(leaf.options[0], "io_source", None), ours):
+        if (source := _source(leaf, ours)) is not None:
             yield source, path
-        elif kind == "DataFrameScan" and leaf.df.width() and leaf.df.to_series(-1).name().startswith(CPU_MARKER):
+        elif type(leaf).__name__ == "DataFrameScan" and _is_marked(leaf.df):
             yield leaf.df.height(), path
     visitor.set_node(root)
 
 
-def chain(visitor: Any, source: Any, path: list[int], describe: Callable[[], str]) -> Chain:
-    """Translate upward from a scan. `describe` gives the plan as text."""
-    translator, is_finishing = Steps(visitor, source.schema, describe), False
+def _is_marked(frame: Any) -> bool:
+    return bool(frame.width() and frame.to_series(-1).name().startswith(CPU_MARKER))
+
+
+def chain(
+    visitor: Any, source: Any, path: list[int], query: pl.LazyFrame, upload: Callable[[Any, pl.DataFrame], Any]
+) -> Chain:
+    """Translate upward from a scan. `upload` puts an ordinary frame beside a source."""
+    climber, steps = _Climber(visitor, source, query, upload), Steps(visitor, source, query.explain)
     stages: list[Stage] = []
     for height, node in enumerate(path):
+        was_grouped = steps.is_grouped
         try:
-            if not translator.add(node):
-                continue
+            view = _view(visitor, node)
+            steps = climber.step(steps, path[height - 1], node, view)
         except UnsupportedError as error:
-            is_free = is_finishing or all(_kind(visitor, above) in _PASSIVE for above in path[height:])
-            return Chain(source, stages, None if is_free else str(error))
-        query = translator.query()
-        if not is_finishing or query.filters or query.order or query.slice or query.keys is not None:
-            stages.append(Stage(node, query, is_finishing))
-        if query.keys is not None and (node == path[-1] or not source.may_be_large(query)):
+            is_free = was_grouped or all(_kind(visitor, above) in _PASSIVE for above in path[height:])
+            return Chain(stages, None if is_free else str(error))
+        if type(view).__name__ == "Cache" or steps.expressions.shared:  # neither can be replaced
+            continue
+        part, is_finishing = steps.query(), was_grouped and steps.is_grouped
+        if not is_finishing or part.filters or part.order or part.slice or part.keys is not None:
+            stages.append(Stage(node, part, steps.sources, is_finishing))
+        if part.keys is not None and (node == path[-1] or not steps.source.may_be_large(part)):
             break
-        is_finishing = query.aggregates
-    return Chain(source, stages, None)
+    return Chain(stages, None)
+
+
+class _Climber:
+    """Takes a translation up a step. At a join, it translates the whole of the other side."""
+
+    def __init__(
+        self, visitor: Any, resident: Any, query: pl.LazyFrame, upload: Callable[[Any, pl.DataFrame], Any]
+    ) -> None:
+        self._visitor, self._resident, self._query, self._upload = visitor, resident, query, upload
+        self._joins = 0
+
+    def step(self, steps: Steps, below: int, node: int, view: Any) -> Steps:
+        if type(view).__name__ != "Join":
+            steps.add(node, view)
+            return steps
+        self._joins += 1
+        if self._joins > MAX_LOOKUPS:
+            raise UnsupportedError(f"the query has more than {MAX_LOOKUPS} joins")
+        join = joins.parse(node, view)
+        if self._joins == 1:
+            joins.refuse_validation(self._query)
+        is_left = below == view.input_left
+        sides = [steps, self._whole(view.input_right)] if is_left else [self._whole(view.input_left), steps]
+        return joins.joined(self._visitor, join, sides)
+
+    def _whole(self, top: int) -> Steps:
+        visitor, path = self._visitor, [top]
+        visitor.set_node(top)
+        while inputs := visitor.get_inputs():
+            path.insert(0, inputs[0])
+            visitor.set_node(inputs[0])
+        views = [_view(visitor, node) for node in path]
+        steps = self._start(views[0])
+        for below, node, view in zip([path[0], *path], path, views, strict=False):
+            steps = self.step(steps, below, node, view)
+        return steps
+
+    def _start(self, leaf: Any) -> Steps:
+        resident, describe = self._resident, self._query.explain
+        if type(leaf).__name__ == "DataFrameScan" and leaf.selection is None:
+            frame = pl.DataFrame._from_pydf(leaf.df if leaf.projection is None else leaf.df.select(leaf.projection))
+            return Steps(self._visitor, self._upload(resident, frame), describe, is_resident=False)
+        if (source := _source(leaf, type(resident))) is None:
+            raise UnsupportedError("the other side of a join is a scan; collect or upload it first")
+        if source.table.device is not resident.table.device:
+            raise UnsupportedError("the sides of a join are on different devices")
+        return Steps(self._visitor, source, describe)
+
+
+def _source(leaf: Any, ours: type) -> Any:
+    source = getattr(leaf.options[0], "io_source", None) if type(leaf).__name__ == "PythonScan" else None
+    return source if isinstance(source, ours) else None
 
 
 def translatable_part(visitor: Any, source: Any, describe: Callable[[], str]) -> Iterator[Query]:
@@ -105,7 +166,7 @@ def translatable_part(visitor: Any, source: Any, describe: Callable[[], str]) ->
         predicate = visitor.view_current_node().options[3]
         pending = [predicate[1]] if predicate else []
         while pending:
-            translator, condition = Steps(visitor, source.schema, describe), pending.pop()
+            translator, condition = Steps(visitor, source, describe), pending.pop()
             try:
                 if halves := translator.expressions.conjuncts(condition):
                     pending += halves
@@ -116,9 +177,16 @@ def translatable_part(visitor: Any, source: Any, describe: Callable[[], str]) ->
             yield translator.query()
 
 
-def _kind(visitor: Any, node: int) -> str:
+def _view(visitor: Any, node: int) -> Any:
     visitor.set_node(node)
     try:
-        return type(visitor.view_current_node()).__name__
-    except NotImplementedError:
-        return "a step that Polars does not describe"
+        return visitor.view_current_node()
+    except NotImplementedError as error:
+        raise UnsupportedError(f"a step of the plan does not run on the device: {error}") from None
+
+
+def _kind(visitor: Any, node: int) -> str | None:
+    try:
+        return type(_view(visitor, node)).__name__
+    except UnsupportedError:
+        return None

@@ -1,7 +1,8 @@
 """Turns Polars' expressions and literals into plan nodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -10,7 +11,7 @@ from polars._plr import _expr_nodes  # type: ignore[attr-defined]
 from gpukit.errors import UnsupportedError
 from gpukit.query import host
 from gpukit.query.plan import Node, unsupported
-from gpukit.query.translate import functions, literals, reductions, times
+from gpukit.query.translate import functions, literals, reductions, times, windows
 
 MAX_DEPTH, MAX_NODES = 150, 5000
 
@@ -57,12 +58,16 @@ class Expressions:
         self.columns: dict[str, int] = {}  # what each name means at this step of the plan
         self.shared: dict[str, Expression] = {}  # Polars' common subexpressions that are no plain columns
         self.filters: tuple[int, ...] = ()
-        self._per_group = False
+        self.has_its_rows = True  # no sort or slice is still to come
+        self._keys: tuple[int, ...] = ()  # of the groups that an aggregate would take, at this point of an expression
         self._fallible: set[int] = set()  # nodes that may raise, or stand on one that may
 
-    def translate(self, expression: int, *, per_group: bool = False) -> Expression:
-        self._per_group = per_group
+    def translate(self, expression: int, keys: tuple[int, ...] = ()) -> Expression:
+        self._keys = keys
         return self._translate(expression, self.filters)
+
+    def dtype(self, index: int) -> pl.DataType:
+        return next(islice(self.nodes, index, None)).dtype
 
     def column(self, name: str) -> int:
         """A name that no step has given is the table's own."""
@@ -112,20 +117,29 @@ class Expressions:
             if op in _ARITHMETIC and (dtype.is_temporal() or op == "truediv"):
                 types = self._visitor.get_dtype(view.left), self._visitor.get_dtype(view.right)
                 if any(each.is_temporal() for each in types):
+                    left, right = self._aligned(left, right)
                     index = times.arithmetic(self.node, op, dtype, (left.node, types[0]), (right.node, types[1]))
                     return Expression(index, _domain(op, left, right))
+            is_by_scalar = right.domain == GROUPS and isinstance(left.domain, tuple) and not self._keys
+            if is_by_scalar and op in windows.DIVISIONS and dtype.is_float():
+                divisor = windows.broadcast(self, right.node, ())
+                return left._replace(node=windows.divided_by_scalar(self, op, dtype, left.node, divisor))
             return self._apply(op, dtype, left, right, guards=self.filters)
+        if kind == "Window":
+            return self._window(view, partial(operand, guards=self.filters))
         if kind == "Len":
             return Expression(self.node("len", dtype), GROUPS)
         if kind in ("Agg", "Function") and (found := reductions.parse(view, self.view)):
-            values = (self._translate(each, self.filters, depth) for each in found.operands)
+            values = [self._translate(each, self.filters, depth) for each in found.operands]
+            if found.op == "quantiles":
+                return self._quantiles(dtype, values[0], found.option)
             return self._reduce(found.op, dtype, *values, option=found.option)
         if kind == "Cast" and view.options in _CAST_MODES:
             mode, value = _CAST_MODES[view.options], operand(view.expr)
             return self._apply("cast", dtype, value, option=mode, guards=guards if mode == "strict" else self.filters)
         if kind == "Ternary":
             condition, sides = operand(view.predicate), [guards, guards]
-            if isinstance(condition.domain, tuple) and not self._per_group:  # there, Polars evaluates both sides
+            if isinstance(condition.domain, tuple) and not self._keys:  # in groups, Polars evaluates both sides
                 sides = [(*guards, condition.node), (*guards, self.node("is_not_true", _BOOLEAN, (condition.node,)))]
             chosen, otherwise = operand(view.truthy, guards=sides[0]), operand(view.falsy, guards=sides[1])
             return self._apply("when", dtype, condition, chosen, otherwise)
@@ -134,6 +148,38 @@ class Expressions:
         if kind == "Function":
             return self._function(view, dtype, operand, guards)
         raise unsupported(view.name if kind == "Agg" else str(view.op) if kind == "BinaryExpr" else kind)
+
+    def _window(self, view: Any, operand: Callable[..., Expression]) -> Expression:
+        if view.order_by is not None or view.options.kind != "groups_to_rows":
+            raise UnsupportedError("`over` with an order or a mapping strategy does not run on the device")
+        outer, partition = self._keys, [self.per_row(operand(each), self._keys) for each in view.partition_by]
+        self._keys = tuple(dict.fromkeys([*outer, *partition]))
+        value = operand(view.function)
+        if value.domain == CONSTANT:
+            raise UnsupportedError("`over` of a constant does not run on the device")
+        index, self._keys = self.per_row(value, self._keys), outer
+        return Expression(index, ())
+
+    def per_row(self, expression: Expression, keys: tuple[int, ...] = ()) -> int:
+        if expression.domain == GROUPS:
+            return windows.broadcast(self, expression.node, keys)
+        if expression.domain not in ((), CONSTANT):
+            raise UnsupportedError("a filtered column, used per row, does not run on the device")
+        return expression.node
+
+    def _aligned(self, *args: Expression) -> tuple[Expression, ...]:
+        """Beside rows, an aggregate has a value for each of them."""
+        rows = next((arg.domain for arg in args if isinstance(arg.domain, tuple)), None)
+        return tuple(
+            Expression(self.per_row(arg, self._keys), rows) if arg.domain == GROUPS and rows is not None else arg
+            for arg in args
+        )
+
+    def _quantiles(self, dtype: Any, value: Expression, options: Sequence[Any]) -> Expression:
+        if self._keys:
+            raise UnsupportedError("a list of quantiles for each group does not run on the device")
+        each = tuple(self._reduce("quantile", dtype.inner, value, option=option).node for option in options)
+        return Expression(self.node("quantiles", dtype, each, ()), GROUPS)
 
     def _function(
         self, view: Any, dtype: pl.DataType, operand: Callable[..., Expression], guards: tuple[int, ...]
@@ -151,10 +197,7 @@ class Expressions:
         if op == "drop_nans":
             return self._narrow(args[0], self._apply("is_not_true", _BOOLEAN, self._apply("is_nan", _BOOLEAN, args[0])))
         if op == "fill_null_with_strategy":
-            if options[0] not in _FILLS or options[1] is not None or not dtype.is_numeric():
-                raise unsupported(f"fill_null(strategy={options[0]!r})")
-            fill = self.node("literal", dtype, (), literals.physical(_FILLS[options[0]], dtype, self._describe))
-            return self._apply("fill_null", dtype, args[0], Expression(fill, CONSTANT))
+            return self._apply("fill_null", dtype, args[0], self._filling(args[0], dtype, *options))
         if op == "fused":  # it rounds twice, just as the two operations do
             outer, product_first = _FUSED[options[0]]
             apply = partial(self._apply, guards=self.filters)
@@ -167,6 +210,15 @@ class Expressions:
                 args[at] = self._apply("cast", dtype, args[at], option="strict", guards=guards)
         return self._apply(op, dtype, *args, option=option, guards=guards)
 
+    def _filling(self, value: Expression, dtype: pl.DataType, strategy: str, limit: int | None) -> Expression:
+        if limit is None and dtype.is_numeric():
+            if strategy in _FILLS:
+                fill = literals.physical(_FILLS[strategy], dtype, self._describe)
+                return Expression(self.node("literal", dtype, (), fill), CONSTANT)
+            if strategy in ("min", "max") or (strategy == "mean" and dtype.is_float()):
+                return self._reduce(strategy, dtype, value)
+        raise unsupported(f"fill_null(strategy={strategy!r})")
+
     def _repeated(self, value: Expression, times: Expression) -> Expression:
         """Polars' way to write a constant, such as a comparison with null, for each row."""
         counter = list(self.nodes)[times.node]
@@ -174,19 +226,27 @@ class Expressions:
             raise unsupported("repeat")
         if counter.args:  # Polars evaluates what it counts, which may fail
             counted = self._apply("is_null", _BOOLEAN, Expression(counter.args[0], counter.conditions))
-            return self._apply("when", list(self.nodes)[value.node].dtype, counted, value, value)
+            return self._apply("when", self.dtype(value.node), counted, value, value)
         return Expression(value.node, counter.conditions)
 
     def _apply(
         self, op: str, dtype: pl.DataType, *args: Expression, option: Any = None, guards: tuple[int, ...] = ()
     ) -> Expression:
+        if any(arg.domain == GROUPS for arg in args):
+            args = self._aligned(*args)
         domain = _domain(op, *args)
+        conditions = (*guards, *domain) if isinstance(domain, tuple) else ()
+        return Expression(self.applied(op, dtype, tuple(arg.node for arg in args), option, conditions), domain)
+
+    def applied(
+        self, op: str, dtype: pl.DataType, args: tuple[int, ...], option: Any = None, guards: tuple[int, ...] = ()
+    ) -> int:
+        """Add a row-wise node, which keeps its guards if it can fail."""
         can_fail = _can_fail(op, dtype, option)
-        conditions = (*guards, *domain) if can_fail and isinstance(domain, tuple) else ()
-        index = self.node(op, dtype, tuple(arg.node for arg in args), option, conditions)
-        if can_fail or (self._fallible and any(arg.node in self._fallible for arg in args)):
+        index = self.node(op, dtype, args, option, guards if can_fail else ())
+        if can_fail or (self._fallible and not self._fallible.isdisjoint(args)):
             self._fallible.add(index)
-        return Expression(index, domain)
+        return index
 
     def _narrow(self, value: Expression, condition: Expression) -> Expression:
         if isinstance(value.domain, str) or condition.domain != value.domain:
@@ -212,5 +272,5 @@ def _can_fail(op: str, dtype: pl.DataType, option: Any) -> bool:
 def _domain(op: str, *args: Expression) -> tuple[int, ...] | str:
     domains = {arg.domain for arg in args} - {CONSTANT}
     if len(domains) > 1:
-        raise UnsupportedError(f"`{op}` of rows and aggregates, or of rows filtered apart, does not run on the device")
+        raise UnsupportedError(f"`{op}` of rows that are filtered apart does not run on the device")
     return domains.pop() if domains else CONSTANT

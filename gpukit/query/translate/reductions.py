@@ -27,7 +27,7 @@ class Ranking(NamedTuple):
 def parse(view: Any, view_of: View) -> Found | None:
     """The aggregate that an "Agg" or a "Function" stands for, if the device has it."""
     found = _agg(view, view_of) if type(view).__name__ == "Agg" else _function(view, view_of)
-    return found if found and found.op in AGGREGATES else None
+    return found if found and (found.op in AGGREGATES or found.op == "quantiles") else None
 
 
 def _agg(view: Any, view_of: View) -> Found | None:
@@ -47,10 +47,10 @@ def _agg(view: Any, view_of: View) -> Found | None:
 def _function(view: Any, view_of: View) -> Found | None:
     match str(view.function_data[0]), *view.function_data[1:]:
         case "quantile", method:
-            share = _number(view_of(view.input[1]), "quantile")
-            if not 0 <= share <= 1:  # Polars raises, or gives nulls, depending on the data
-                raise UnsupportedError(f"a quantile of {share} does not run on the device")
-            return Found("quantile", view.input[:1], (method, float(share)))
+            shares = view_of(view.input[1])
+            if type(shares).__name__ == "Literal" and isinstance(shares.value, list) and len(shares.value) > 1:
+                return Found("quantiles", view.input[:1], [(method, _share(each)) for each in shares.value])
+            return Found("quantile", view.input[:1], (method, _share(_number(shares, "quantile"))))
         case "corr", "pearson":
             return Found("corr", view.input)
         case "corr", "covariance", ddof:
@@ -62,6 +62,12 @@ def _function(view: Any, view_of: View) -> Found | None:
         case "BooleanFunction.Any" | "BooleanFunction.All" as name, ignores_nulls:
             return Found(name[-3:].lower(), view.input, ignores_nulls)
     return None
+
+
+def _share(share: Any) -> float:
+    if share is None or not 0 <= share <= 1:  # Polars raises, or gives nulls, depending on the data
+        raise UnsupportedError(f"a quantile of {share} does not run on the device")
+    return float(share)
 
 
 def function_name(view: Any) -> str | None:

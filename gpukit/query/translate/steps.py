@@ -1,15 +1,18 @@
 """Folds the nodes of Polars' plan, from a scan upward, into one query."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.query.aggregates import AGGREGATES
+from gpukit.query.finishes import FINISHES
 from gpukit.query.plan import Query
 from gpukit.query.translate import reductions
 from gpukit.query.translate.expressions import CONSTANT, Expression, Expressions
+from gpukit.query.translate.tallies import TALLIES
+from gpukit.query.translate.windows import OutOfTurnError
 
 _KEPT_ROW = {"any": "first", "first": "first", "none": "first", "last": "last"}
 
@@ -20,49 +23,65 @@ class Steps:
     A query does those in a fixed order. A node that comes out of turn starts a new query on its result.
     """
 
-    def __init__(self, visitor: Any, schema: Mapping[str, pl.DataType], describe: Callable[[], str]) -> None:
-        self._visitor, self._schema, self._describe = visitor, schema, describe
-        self.expressions = Expressions(visitor, schema, describe)
+    def __init__(self, visitor: Any, source: Any, describe: Callable[[], str], *, is_resident: bool = True) -> None:
+        self._visitor, self._describe = visitor, describe
+        self.source = source  # the table that is scanned
+        self.sources: tuple[Any, ...] = (source,)  # and those that are looked up
+        self.is_resident = is_resident  # else the rows are those of an ordinary frame
+        self.is_grouped = False  # the rows are groups, or are made from groups
+        self.expressions = Expressions(visitor, source.schema, describe)
         self._query = Query((), None, (), ())  # all but what the expressions hold
         self._slice_is_filter = False  # the slice is of the scan, and so the only entry of the filters too
+
+    @property
+    def weight(self) -> int:
+        """Roughly how many rows there are."""
+        return 0 if self.is_grouped else self.source.table.rows
+
+    def absorb(self, other: "Steps", *, takes_rows: bool) -> None:
+        """After a join."""
+        self.sources += other.sources
+        self.is_grouped &= other.is_grouped or not (takes_rows and other.is_resident)
+        self.is_resident |= other.is_resident
 
     def query(self) -> Query:
         found = self.expressions
         filters = () if self._slice_is_filter else found.filters
         return Query(tuple(found.nodes), self._query.limit, filters, tuple(found.columns.items()), *self._query[4:])
 
-    def add(self, node: int) -> bool:
-        """Take in the next node. False if it is one that cannot be replaced."""
-        visitor = self._visitor
+    def add(self, node: int, view: Any) -> None:
+        """Take in the next node, which is no join."""
+        visitor, kind = self._visitor, type(view).__name__
+        kind = view.function[0] if kind == "MapFunction" else kind
         visitor.set_node(node)
-        try:
-            view = visitor.view_current_node()
-        except NotImplementedError as error:
-            raise UnsupportedError(f"a step of the plan does not run on the device: {error}") from None
-        kind = type(view).__name__
-        if kind == "PythonScan":
-            _, columns, _, predicate, limit = view.options
-            self._query = Query((), limit, (), ())
-            names = self._schema if columns is None else columns
-            self.expressions.columns = {name: self.expressions.column(name) for name in names}
-            if predicate:
-                self.filter(predicate[1])
+        if kind in ("PythonScan", "DataFrameScan"):
+            self.expressions.columns = {name: self.expressions.column(name) for name in visitor.get_schema()}
+            if kind == "PythonScan":
+                *_, predicate, limit = view.options
+                self._query = Query((), limit, (), ())
+                if predicate:
+                    self.filter(predicate[1])
         elif kind == "SimpleProjection":
             found, names = self.expressions, visitor.get_schema()
             found.shared = {name: each for name, each in found.shared.items() if name in names}
             found.columns = {name: found.columns[name] for name in names if name not in found.shared}
-        elif kind in ("Filter", "Select", "HStack", "GroupBy", "Slice", "Sort", "Distinct"):
+        elif kind in ("Filter", "Select", "HStack", "GroupBy", "Slice", "Sort", "Distinct", "row_index"):
             visitor.set_node(view.input)  # expressions are typed by the schema of their input
             if self._query.keys is not None:
                 self._start_over()
-            getattr(self, f"_{kind.lower()}_node")(view)
+            self.expressions.has_its_rows = not (self._query.order or self._query.slice)
+            step = getattr(self, f"_{kind.lower()}_node")
+            try:
+                step(view)
+            except OutOfTurnError:
+                self.make_way()
+                step(view)
+            self.is_grouped |= self._query.keys is not None
         elif kind != "Cache":
-            name = view.function[0] if kind == "MapFunction" else kind
-            raise UnsupportedError(f"the plan's {name} step does not run on the device")
-        return kind != "Cache" and not self.expressions.shared
+            raise UnsupportedError(f"the plan's {kind} step does not run on the device")
 
     def filter(self, condition: int) -> None:
-        self.expressions.filters += (self._per_row(self.expressions.translate(condition)),)
+        self.expressions.filters += (self.expressions.per_row(self.expressions.translate(condition)),)
 
     def _start_over(self) -> None:
         """Make the query so far the source of a new one. The expressions around aggregates move along."""
@@ -73,6 +92,8 @@ class Steps:
         else:
             inputs = {*query.keys, *(index for index, node in enumerate(query.nodes) if node.op in AGGREGATES)}
         needed = query.needed(roots, stop=inputs)
+        if any(query.nodes[index].op in FINISHES for index in needed):
+            raise UnsupportedError("structs and lists cannot stay on the device")
         outputs = tuple((f"n{index}", index) for index in needed if index in inputs)
         found = Expressions(self._visitor, {name: query.nodes[index].dtype for name, index in outputs}, self._describe)
         moved = {index: found.column(name) for name, index in outputs}
@@ -84,18 +105,19 @@ class Steps:
         self.expressions, self._slice_is_filter = found, False
         self._query = Query((), None, (), (), source=query._replace(outputs=outputs))
 
-    def _make_way(self, *, keeps_order: bool = False) -> bool:
+    def make_way(self, *, keeps_order: bool = False) -> bool:
         """Before a step that comes ahead of slicing, or of sorting too. True if that took a new query."""
         if self._slice_is_filter:
             self._query, self._slice_is_filter = self._query._replace(slice=None), False
         is_late = self._query.keys is not None or self._query.slice or (self._query.order and not keeps_order)
         if is_late:
             self._start_over()
+        self.expressions.has_its_rows = not self._query.order
         return bool(is_late)
 
     def _filter_node(self, view: Any) -> None:
         for condition in self._without_hints(view.predicate.node):
-            self._make_way(keeps_order=True)
+            self.make_way(keeps_order=True)
             self.filter(condition)
 
     def _without_hints(self, condition: int) -> list[int]:
@@ -107,15 +129,28 @@ class Steps:
         return kept if kept != halves else [condition]
 
     def _slice_node(self, view: Any) -> None:
-        self._make_way(keeps_order=True)
-        self._query = self._query._replace(slice=(view.offset, view.len))
+        self.slice(view.offset, view.len)
+
+    def slice(self, offset: int, length: int) -> None:
+        self.make_way(keeps_order=True)
+        self._query = self._query._replace(slice=(offset, length))
         if not (self.expressions.filters or self._query.order):
-            self.expressions.filters, self._slice_is_filter = (self.expressions.in_slice(view.offset, view.len),), True
+            self.expressions.filters, self._slice_is_filter = (self.expressions.in_slice(offset, length),), True
+
+    def _row_index_node(self, view: Any) -> None:
+        (_, name, offset), count = view.function, pl.UInt32()
+        if offset + self.weight >= 2**32:
+            raise UnsupportedError("the row index may pass the largest UInt32")
+        if not self.make_way() and self.expressions.filters:
+            self._start_over()
+        found = self.expressions
+        index = found.node("add", count, (found.node("row_number", count), found.node("literal", count, (), offset)))
+        found.columns = {name: index, **found.columns}
 
     def _sort_node(self, view: Any) -> None:
-        self._make_way()
+        self.make_way()
         _, nulls_last, descending = view.sort_options
-        keys = [self._per_row(self.expressions.translate(each.node)) for each in view.by_column]
+        keys = [self.expressions.per_row(self.expressions.translate(each.node)) for each in view.by_column]
         flags = (each * len(keys) if len(each) == 1 else each for each in (descending, nulls_last))
         self._query = self._query._replace(
             order=tuple(zip(keys, *flags, strict=True)), slice=view.slice and view.slice[:2]
@@ -128,7 +163,7 @@ class Steps:
 
     def _distinct(self, subset: list[str] | None, kept: str, *, is_ordered: bool) -> None:
         """A group for each distinct key, with the other columns of its first or last row."""
-        self._make_way()
+        self.make_way()
         found, nodes = self.expressions, list(self.expressions.nodes)
         keys = dict.fromkeys(found.columns[name] for name in (found.columns if subset is None else subset))
         if not keys:
@@ -141,11 +176,11 @@ class Steps:
 
     def _hstack_node(self, view: Any) -> None:
         named = self._named(view.exprs)
-        if any(each.domain not in ((), CONSTANT) for each in named.values()) and self._make_way():
+        if any(each.domain not in ((), CONSTANT) for each in named.values()) and self.make_way():
             named = self._named(view.exprs)
         for name, each in named.items():
             if view.should_broadcast or each.domain == ():
-                self.expressions.columns[name] = self._per_row(each)
+                self.expressions.columns[name] = self.expressions.per_row(each)
             else:
                 self.expressions.shared[name] = each
 
@@ -157,7 +192,7 @@ class Steps:
             return
         selected = {name: self.expressions.translate(each) for name, each in expressions.items()}
         domains = {each.domain for each in selected.values()} - {CONSTANT}
-        if domains != {()} and self._make_way():
+        if domains != {()} and self.make_way():
             self._select(expressions)
             return
         self.expressions.shared = {}
@@ -167,21 +202,27 @@ class Steps:
             self.expressions.filters += conditions
             self.expressions.columns = {name: each.node for name, each in selected.items()}
         else:
-            self.expressions.columns = {name: self._per_row(each) for name, each in selected.items()}
+            self.expressions.columns = {name: self.expressions.per_row(each) for name, each in selected.items()}
 
     def _select_reshaped(self, name: str, expression: int) -> bool:
-        """A column that is selected alone may be made distinct, sorted or cut to its top."""
+        """A column that is selected alone may be made distinct, sorted, cut to its top or tallied."""
         view = self.expressions.view(expression)
         if reductions.function_name(view) == "unique":
             self._select({name: view.input[0]})
             self._distinct(None, "first", is_ordered=view.function_data[1])
         elif ranking := reductions.ranking(view, self.expressions.view):
             self._select({name: ranking.operand})
-            self._make_way()
+            self.make_way()
             order = ((self.expressions.columns[name], ranking.descending, ranking.nulls_last),)
             self._query = self._query._replace(
                 order=order, slice=None if ranking.length is None else (0, ranking.length)
             )
+        elif tally := TALLIES.get(reductions.function_name(view)):
+            dtype = self._visitor.get_dtype(expression)
+            self._select({name: view.input[0]})
+            self.make_way()
+            key, result = tally(self.expressions, view, dtype, self.expressions.columns[name])
+            self._query, self.expressions.columns = self._query._replace(keys=(key,)), {name: result}
         else:
             return False
         return True
@@ -189,11 +230,9 @@ class Steps:
     def _groupby_node(self, view: Any) -> None:
         if view.apply or view.options.dynamic or view.options.rolling or not view.keys:
             raise UnsupportedError("rolling, dynamic and user-defined groups do not run on the device")
-        self._make_way()
-        self._aggregate(
-            {name: self._per_row(key) for name, key in self._named(view.keys).items()},
-            self._named(view.aggs, per_group=True),
-        )
+        self.make_way()
+        keys = {name: self.expressions.per_row(key) for name, key in self._named(view.keys).items()}
+        self._aggregate(keys, self._named(view.aggs, tuple(dict.fromkeys(keys.values()))))
         self._query = self._query._replace(ordered="first" if view.maintain_order else None, slice=view.options.slice)
 
     def _aggregate(self, keys: dict[str, int], aggregates: dict[str, Expression]) -> None:
@@ -202,10 +241,5 @@ class Steps:
         self._query = self._query._replace(keys=tuple(dict.fromkeys(keys.values())))
         self.expressions.columns = keys | {name: each.node for name, each in aggregates.items()}
 
-    def _named(self, expressions: list[Any], *, per_group: bool = False) -> dict[str, Expression]:
-        return {each.output_name: self.expressions.translate(each.node, per_group=per_group) for each in expressions}
-
-    def _per_row(self, expression: Expression) -> int:
-        if expression.domain not in ((), CONSTANT):
-            raise UnsupportedError("an aggregate or a filtered column, used per row, does not run on the device")
-        return expression.node
+    def _named(self, expressions: list[Any], keys: tuple[int, ...] = ()) -> dict[str, Expression]:
+        return {each.output_name: self.expressions.translate(each.node, keys) for each in expressions}

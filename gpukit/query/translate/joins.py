@@ -1,0 +1,110 @@
+"""Folds an equality join into the query of one side. The other side becomes a lookup."""
+
+from typing import Any, NamedTuple
+from weakref import ref
+
+import polars as pl
+
+from gpukit.errors import UnsupportedError
+from gpukit.query.plan import Lookup
+from gpukit.query.translate import windows
+from gpukit.query.translate.steps import Steps
+
+_BOOLEAN = pl.Boolean()
+# For each kind: how its lookup is used, the test of a row's slot, and the sides whose rows may be the ones scanned.
+_KINDS: dict[Any, tuple[str, str, set[int]]] = {
+    "Inner": ("inner", "is_not_null", {0, 1}),
+    ("Inner", "fused_predicate"): ("inner", "is_not_null", {0, 1}),
+    "Left": ("left", "joined", {0}),
+    "Right": ("left", "joined", {1}),
+    "Semi": ("member", "is_not_null", {0}),
+    "Anti": ("member", "is_null", {0}),
+}
+# The result has the order of the scanned side, and then of the other.
+_ORDERS = {"none": {0, 1}, "left": {0}, "left_right": {0}, "right": {1}, "right_left": {1}}
+
+
+class Join(NamedTuple):
+    node: int
+    view: Any
+    how: str
+    test: str
+    scannable: set[int]
+
+
+def parse(node: int, view: Any) -> Join:
+    kind, *_, order = view.options
+    if not isinstance(name := kind if isinstance(kind, str) else kind[0], str) or name not in _KINDS:
+        raise UnsupportedError(f"a join of the kind {str(name).lower()!r} does not run on the device")
+    if kind not in _KINDS or not view.left_on:
+        raise UnsupportedError(f"a {name.lower()} join on more than equal keys does not run on the device")
+    how, test, sides = _KINDS[kind]
+    if how != "member" and not (sides := sides & _ORDERS.get(order, set())):
+        raise UnsupportedError(f"a {name.lower()} join with maintain_order={order!r} does not run on the device")
+    return Join(node, view, how, test, sides)
+
+
+def refuse_validation(query: pl.LazyFrame) -> None:
+    """The IR does not show `validate`, but the streaming engine leaves such a join to the other."""
+    if "in-memory-join" in query._ldf.to_dot_streaming_phys(True):
+        raise UnsupportedError("a query with `validate` on a join, or with a join on inequality, joins in Polars")
+
+
+def joined(visitor: Any, join: Join, sides: list[Steps]) -> Steps:
+    """The steps of the side that is scanned, with the join added. That is the larger, if there is a choice."""
+    view, scanned = join.view, max(sorted(join.scannable), key=lambda side: sides[side].weight)
+    _, nulls_equal, slice_, *_ = view.options
+    keys = []
+    for steps, node, on in zip(sides, (view.input_left, view.input_right), (view.left_on, view.right_on), strict=True):
+        visitor.set_node(node)
+        steps.make_way()
+        keys.append(tuple(steps.expressions.per_row(steps.expressions.translate(each.node)) for each in on))
+    own, other, own_keys, other_keys = sides[scanned], sides[1 - scanned], keys[scanned], keys[1 - scanned]
+    found, theirs = own.expressions, other.expressions
+    if len(set(other_keys)) < len(other_keys):
+        raise UnsupportedError("a join that names a key of its lookup twice does not run on the device")
+    if list(map(found.dtype, own_keys)) != list(map(theirs.dtype, other_keys)):
+        raise UnsupportedError("a join on keys of different types does not run on the device")
+
+    if not nulls_equal:
+        theirs.filters += tuple(theirs.node("is_not_null", _BOOLEAN, (key,)) for key in other_keys)
+    values = {} if join.how == "member" else theirs.columns
+    firsts = tuple((name, theirs.node("first", theirs.dtype(at), (at,))) for name, at in values.items())
+    lookup = Lookup(0, join.how, ref(other.source), other.query()._replace(keys=other_keys, outputs=firsts))
+    slot = windows.slot(found, own_keys, lookup, list(found.nodes.values()))
+    found.filters += (found.node(join.test, _BOOLEAN, (slot,)),)
+
+    def looked_up(name: str, at: int) -> int:
+        dtype = theirs.dtype(at)
+        if join.how == "inner" and at in other_keys and not dtype.is_float():  # both zeros are one key
+            return own_keys[other_keys.index(at)]
+        value = found.node("looked_up", dtype, (slot,), name)
+        if join.how == "inner":
+            return value
+        return found.node("valid_if", dtype, (value, found.node("is_not_null", _BOOLEAN, (slot,))))
+
+    columns = [found.columns, {name: looked_up(name, at) for name, at in values.items()}]
+    found.columns = _named(view, *(columns[::-1] if scanned else columns))
+    visitor.set_node(join.node)
+    if [(name, found.dtype(at)) for name, at in found.columns.items()] != list(visitor.get_schema().items()):
+        raise UnsupportedError("a join has columns that gpukit cannot account for")
+    own.absorb(other, takes_rows=join.how != "member")
+    if view.predicate is not None:
+        own.filter(view.predicate.node)
+    if slice_:
+        own.slice(*slice_)
+    return own
+
+
+def _named(view: Any, left: dict[str, int], right: dict[str, int]) -> dict[str, int]:
+    kind, _, _, suffix, coalesce, _ = view.options
+    if coalesce and kind == "Right":
+        left = _without(left, view.left_on)
+    elif coalesce:
+        right = _without(right, view.right_on)
+    return left | {name + suffix if name in left else name: at for name, at in right.items()}
+
+
+def _without(columns: dict[str, int], keys: list[Any]) -> dict[str, int]:
+    dropped = {key.output_name for key in keys}
+    return {name: at for name, at in columns.items() if name not in dropped}

@@ -5,8 +5,8 @@ from importlib.metadata import version
 
 import gpukit as gk
 
-SUITES = ("latency", "upload", "bandwidth", "race", "variants", "sweep", "scale")
-NEED_CUDA = ("upload", "bandwidth", "scale")
+SUITES = ("latency", "upload", "bandwidth", "race", "variants", "sweep", "scale", "tpch", "flights", "sparse")
+NEED_CUDA = ("upload", "bandwidth", "scale", "sparse")
 
 parser = argparse.ArgumentParser("python -m benchmarks")
 parser.add_argument("suites", nargs="*", choices=SUITES, help="all, if none is named")

@@ -1,6 +1,7 @@
 """Timing, checking and printing."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from math import inf
 from statistics import median
 from time import perf_counter
@@ -12,6 +13,8 @@ from polars.testing import assert_frame_equal
 
 import gpukit as gk
 from benchmarks.queries import Work
+
+RACE_HEADER = ["Work", "Strategy", "gpukit, ms", "Polars, ms", "DuckDB, ms", "Speed-up", "Target"]
 
 
 def timed[T](work: Callable[[], T], *, budget: float = 0.3, least: int = 3, give_up: float = inf) -> tuple[float, T]:
@@ -34,6 +37,15 @@ def ours[T](work: Callable[[], T], **options: Any) -> tuple[float, T]:
     """`timed`, once the kernels are compiled."""
     work()
     return timed(work, **options)
+
+
+def polars_time(query: pl.LazyFrame, rival: float = inf) -> tuple[float, pl.DataFrame]:
+    """The wall time of the faster engine, and the in-memory one's answer."""
+    best = inf
+    for engine in ("streaming", "in-memory"):
+        seconds, answer = timed(partial(query.collect, engine=engine), budget=0.2, give_up=0.2 + 2 * min(best, rival))
+        best = min(best, seconds)
+    return best, answer
 
 
 def kernel_time(query: pl.LazyFrame, repeats: int = 15) -> tuple[float, gk.Run, pl.DataFrame]:
@@ -70,6 +82,11 @@ def ms(seconds: float) -> str:
 
 def verdict(target: str, met: bool) -> str:
     return target if met else f"{target}, short"
+
+
+def race_row(name: str, strategy: str, own: float, polars: float, duck: float, target: float) -> list[str]:
+    ratio = min(polars, duck) / own
+    return [name, strategy, ms(own), ms(polars), ms(duck), f"{ratio:,.0f}x", verdict(f"{target}x", ratio >= target)]
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

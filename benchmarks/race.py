@@ -1,8 +1,6 @@
 """Wall time against Polars and DuckDB on all cores, from building the query to holding the frame."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
-from math import inf
 from typing import Any
 
 import duckdb
@@ -10,7 +8,7 @@ import polars as pl
 
 import gpukit as gk
 from benchmarks import data, queries
-from benchmarks.measure import check, ms, ours, print_table, timed, verdict
+from benchmarks.measure import RACE_HEADER, check, ours, polars_time, print_table, race_row, timed
 
 
 def duckdb_table(frame: pl.DataFrame) -> Any:
@@ -38,23 +36,10 @@ def race(frame: pl.DataFrame, works: Sequence[queries.Work]) -> Iterator[list[st
         own, answer = ours(lambda work=work: work.query(table).collect())
         run = gk.history()[-1]
         duck, theirs = timed(lambda work=work: connection.sql(work.sql).to_arrow_table())
-        polars = inf
-        for engine in ("streaming", "in-memory"):
-            query = work.query(frame.lazy())
-            seconds, want = timed(partial(query.collect, engine=engine), give_up=0.5 + 2 * min(polars, duck))
-            polars = min(polars, seconds)
+        polars, want = polars_time(work.query(frame.lazy()), duck)
         check(answer, want)
         assert theirs.num_rows == answer.height
-        ratio = min(polars, duck) / own
-        yield [
-            work.name,
-            run.strategy,
-            ms(own),
-            ms(polars),
-            ms(duck),
-            f"{ratio:,.0f}x",
-            verdict(f"{work.target}x", ratio >= work.target),
-        ]
+        yield race_row(work.name, run.strategy, own, polars, duck, work.target)
 
 
 def main(rows: int) -> None:
@@ -63,5 +48,4 @@ def main(rows: int) -> None:
         yield from race(data.groupby_task(rows), queries.ON_GROUPBY_TASK)
         yield from race(data.keys(rows), queries.ON_KEYS)
 
-    header = ["Work", "Strategy", "gpukit, ms", "Polars, ms", "DuckDB, ms", "Speed-up", "Target"]
-    print_table(f"Wall time, {rows:,} rows", header, results())
+    print_table(f"Wall time, {rows:,} rows", RACE_HEADER, results())

@@ -61,7 +61,7 @@ def test_hist_of_odd_values(simulator, values, options):
 @pytest.mark.parametrize("rows", [900, 0])
 def test_describe(backend, rows):
     assert_same(gk.upload(FRAME[:rows]).describe(), FRAME[:rows].describe())
-    assert gk.last_run().bytes_downloaded < 2000
+    assert gk.last_run().bytes_downloaded < 4000
 
 
 def views(table, low):

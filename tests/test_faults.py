@@ -76,7 +76,7 @@ table = gk.upload(frame)
 query = table.select(pl.col("x").sum())
 query.collect()
 if os.fork() == 0:
-    for work in (query.collect, table.filter(pl.col("x") > 1).collect, lambda: gk.upload(frame), lambda: gk.to_device([1])):
+    for work in (query.collect, table.head(2).collect, lambda: gk.upload(frame), lambda: gk.to_device([1])):
         try:
             work()
         except gk.NoDeviceError as error:

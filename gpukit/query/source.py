@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from gpukit.backends.device import Buffer
+from gpukit.backends.device import Buffer, Device
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import catalog, chained, strategy, translate
@@ -16,11 +16,12 @@ from gpukit.query.catalog import ColumnReport, Holding, Resident
 from gpukit.query.plan import Node, Query
 from gpukit.query.rows import RowsPlan
 from gpukit.query.scan import Plan, PolarsMayRaiseError
-from gpukit.query.streaming import Reader
+from gpukit.query.streaming import Reader, turn
 from gpukit.query.tiers import Tiers
 from gpukit.run import Recorder
 from gpukit.table.arrow import to_frame
 from gpukit.table.decode import decode
+from gpukit.table.store import store
 from gpukit.table.table import Column, Table
 
 _PLANS_KEPT = 64
@@ -53,6 +54,11 @@ class Source(Resident):
         self.stand_in: Callable[[list[str] | None, pl.Expr | None, int | None], pl.DataFrame] | None = None
         self._plans: OrderedDict[tuple[Query, str], Prepared] = OrderedDict()
         self._lock = Lock()
+
+    @staticmethod
+    def of(frame: pl.DataFrame, device: Device) -> "Source":
+        with turn(device):
+            return Source(Tiers(store(frame, device)), frame.schema)
 
     @property
     def tiers(self) -> Tiers:

@@ -8,9 +8,6 @@ from gpukit.backends.discovery import current_device
 from gpukit.query import hook
 from gpukit.query.on_cpu import CpuTable
 from gpukit.query.source import Source
-from gpukit.query.streaming import turn
-from gpukit.query.tiers import Tiers
-from gpukit.table.store import store
 
 
 def upload(data: Any) -> pl.LazyFrame:
@@ -33,8 +30,7 @@ def upload(data: Any) -> pl.LazyFrame:
     frame = as_frame(data, "upload")
     if device is None:
         return CpuTable.upload(frame)
-    with turn(device):
-        return Source(Tiers(store(frame, device)), frame.schema).listed()
+    return Source.of(frame, device).listed()
 
 
 def as_frame(data: Any, caller: str) -> pl.DataFrame:

@@ -8,13 +8,14 @@ gpukit.last_run()
 from typing import Any
 
 from gpukit import sparse
-from gpukit.backends.array import Array, to_device
+from gpukit.backends.array import Array
 from gpukit.backends.discovery import DeviceInfo, devices
 from gpukit.backends.ledger import Transfers, no_downloads, transfers
 from gpukit.config import Config
 from gpukit.errors import DeviceMemoryError, GpukitError, KernelError, NoDeviceError, TransferError, UnsupportedError
 from gpukit.kernels.custom import kernel
 from gpukit.query.append import append
+from gpukit.query.arrays import to_device
 from gpukit.query.compare import Comparison, compare
 from gpukit.query.engine import Engine
 from gpukit.query.explain import explain

@@ -51,6 +51,13 @@ def backend(request):
         yield request.param
 
 
+@pytest.fixture(params=["simulator", "cpu"])
+def anywhere(request):
+    """A device and the CPU, in strict mode."""
+    with gk.Config(backend=request.param, strict=True):
+        yield request.param
+
+
 @pytest.fixture
 def device(backend):
     return find_device(backend)

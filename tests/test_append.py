@@ -26,12 +26,6 @@ def segments(table):
     return [len(segment) for segment in catalog.behind(table, "a test").table.segments]
 
 
-@pytest.fixture(params=["simulator", "cpu"])
-def anywhere(request):
-    with gk.Config(backend=request.param, strict=True):
-        yield
-
-
 @pytest.mark.quick
 def test_every_dtype(backend):
     frame = frame_of(ON_DEVICE | ON_HOST)

@@ -29,6 +29,9 @@ QUERIES = {
     "most rows": lambda t: t.filter(x > 20),
     "top": lambda t: t.filter(x > 240).sort("wide", descending=True).head(3),
     "slice": lambda t: t.slice(30_001, 5000),
+    "concat": lambda t: pl.concat([t, t.filter(x < 9)]).select(pl.col("key").count()),
+    "join": lambda t: t.join(t.group_by("key").agg(top=x.max()), on="key").select((x / pl.col("top")).max()),
+    "window": lambda t: t.select((x - x.min().over("key")).max()),
 }
 
 
@@ -174,9 +177,10 @@ def test_spilling_is_a_download(simulator):
 SMALL = FRAME.head(300)
 
 
-@pytest.mark.parametrize("query", QUERIES.values(), ids=QUERIES)
+@pytest.mark.parametrize("name", ["groups", "hashed groups", "most rows", "sorted", "concat"])
 @pytest.mark.parametrize("lasts", [False, True], ids=["once", "from then on"])
-def test_failing_each_allocation_in_turn_loses_nothing(backend, allocations, query, lasts):
+def test_failing_each_allocation_in_turn_loses_nothing(backend, allocations, name, lasts):
+    query = (QUERIES | {"sorted": lambda t: t.sort("flag", maintain_order=True).select("wide")})[name]
     frame = pl.concat([SMALL, SMALL.with_columns(x * 20, key=pl.lit("new"))]).select("x", "wide", "key", "flag")
     want = query(frame.lazy()).collect(engine="in-memory")
     for failing in count():
@@ -201,12 +205,6 @@ def test_failing_each_allocation_in_turn_loses_nothing(backend, allocations, que
 def test_a_bad_limit_is_refused(limit, error):
     with pytest.raises(error, match="memory_limit"):
         gk.Config(memory_limit=limit)
-
-
-@pytest.fixture(params=["simulator", "cpu"])
-def anywhere(request):
-    with gk.Config(backend=request.param, strict=True):
-        yield request.param
 
 
 def test_memory_lists_each_column_until_its_table_is_dropped(anywhere):

@@ -82,12 +82,6 @@ SHAPES = {
 }
 
 
-@pytest.fixture(params=["simulator", "cpu"])
-def anywhere(request):
-    with gk.Config(backend=request.param, strict=True):
-        yield
-
-
 def assert_identical(got, want):
     assert_frame_equal(got, want, check_exact=True)
     assert_same(got.select(pl.selectors.float()), want.select(pl.selectors.float()), exact=True)

@@ -79,6 +79,8 @@ def _host_bytes() -> int:
 
 
 class CudaDevice(Device):
+    upload_rate = 25e9  # staged through pinned memory by 8 threads or more, over PCIe 5
+
     def __init__(self) -> None:
         try:
             runtime.getDeviceCount()

@@ -67,6 +67,8 @@ class Program:
 
 
 class Device(ABC):
+    upload_rate = 2.5e9  # bytes a second, from ordinary host memory; this is wgpu's on an H200
+
     def __init__(self, backend: str, name: str, capabilities: Capabilities, *, emulated: bool = False) -> None:
         self.backend, self.capabilities, self.emulated = backend, capabilities, emulated
         self.name = f"{name} (emulation)" if emulated else name

@@ -63,6 +63,12 @@ def find(backend: str) -> Device | str:
         return _found[backend]
 
 
+def has_started() -> bool:
+    """Whether `current_device` answers at once."""
+    backend = requested_backend()
+    return ("cuda" if backend == "auto" else backend) in _found
+
+
 def current_device() -> Device | None:
     """Where uploads go now. `None` is the CPU."""
     backend = requested_backend()

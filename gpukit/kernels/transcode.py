@@ -11,7 +11,7 @@ from gpukit.kernels.words import split_words
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Memory
 from gpukit.shader.types import U32, U64
-from gpukit.shader.values import Value, constant
+from gpukit.shader.values import Value, constant, parameter
 
 
 @lru_cache(maxsize=256)
@@ -57,12 +57,16 @@ def transcode(
 
 @lru_cache(maxsize=256)
 def place_rows(output: Output, size: int) -> Scan:
-    """Add a segment's `output` to the plane "joined", which has zeros from row `skip` on. Memory bounds it."""
+    """Write `row_count` rows, from row `start`, to the plane "joined", which has zeros from row `skip` on.
+
+    Memory bounds it.
+    """
     k, reader = Builder("place_rows", size), RowReader([output.value])
 
     def entry(place: Value) -> dict[Value, Value]:
         is_here = place - SKIP < ROW_COUNT
-        return {output.value: is_here.select(reader.row(k, is_here.select(place - SKIP, 0))[output.value], 0)}
+        row = reader.row(k, parameter("start") + is_here.select(place - SKIP, 0))
+        return {output.value: is_here.select(row[output.value], 0)}
 
     stop = (OUTPUT_COUNT + (SMALLEST_TILE - 1)) / SMALLEST_TILE
     with k.loop(SKIP / SMALLEST_TILE + k.global_id, stop, k.thread_count) as tile:
@@ -71,9 +75,8 @@ def place_rows(output: Output, size: int) -> Scan:
     return Scan(k.finish(), SMALLEST_TILE, reader.bits_per_row)
 
 
-def place(queue: Queue, output: Output, rows: int, target: Buffer, first: int, arguments: Arguments) -> None:
-    """Launch `place_rows`."""
-    counts = {"row_count": rows, "skip": first, "output_count": first + rows}
-    place_rows(output, group_size(queue.device.capabilities)).launch(
-        queue, rows, {**arguments, **counts, "joined": target}
-    )
+def place(queue: Queue, output: Output, rows: range, target: Buffer, first: int, arguments: Arguments) -> None:
+    """Launch `place_rows`, for some rows of a segment."""
+    own = {"start": rows.start, "row_count": len(rows), "skip": first, "output_count": first + len(rows)}
+    scan = place_rows(output, group_size(queue.device.capabilities))
+    scan.launch(queue, len(rows), {**arguments, **own, "joined": target})

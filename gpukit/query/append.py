@@ -7,7 +7,7 @@ import polars as pl
 from gpukit.query import catalog, hook
 from gpukit.query.on_cpu import CpuTable
 from gpukit.query.source import Source
-from gpukit.query.upload import as_frame
+from gpukit.query.upload import as_frame, resident_result, send
 from gpukit.table.compaction import check_length
 
 
@@ -23,12 +23,21 @@ def append(table: pl.LazyFrame, rows: Any) -> pl.LazyFrame:
     """
     resident = catalog.behind(table, "append")
     hook.install()
+    if isinstance(resident, Source) and isinstance(rows, pl.LazyFrame) and _has_schema(rows, resident.schema):
+        new = resident_result(rows, resident.device) or send(rows, resident.device, "append")
+        return Source(resident.tiers.plus_table(new.table), resident.schema).listed()
     frame = _conformed(as_frame(rows, "append"), resident.schema)
     check_length(resident.rows + frame.height)
     if isinstance(resident, CpuTable):
         return resident.appended(table.collect(engine="in-memory"), frame)
     assert isinstance(resident, Source)
     return Source(resident.tiers.plus(frame), resident.schema).listed()
+
+
+def _has_schema(query: pl.LazyFrame, schema: dict[str, pl.DataType]) -> bool:
+    found = dict(query.collect_schema())
+    _check_schema(found, schema)
+    return found == schema
 
 
 def _conformed(frame: pl.DataFrame, schema: dict[str, pl.DataType]) -> pl.DataFrame:

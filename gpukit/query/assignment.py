@@ -32,7 +32,7 @@ class Assignment:
 def assign(visitor: Any, query: pl.LazyFrame, companions: Companions) -> tuple[list[Assignment], list[int]]:
     """An assignment for each scan of a resident table, and the rows of each table on the CPU.
 
-    A scan that another's assignment takes in, as a side of a join, has none of its own.
+    A scan that another's assignment takes in, as a side of a join or a concat, has none of its own.
     """
     if translate.version_problem(visitor):  # the source reports it, if Polars calls one
         return [], []
@@ -66,8 +66,8 @@ def assign_scan(
     visitor: Any, source: Source, path: list[int], query: pl.LazyFrame, companions: Companions
 ) -> Assignment:
     try:
-        return _largest_part(source, translate.chain(visitor, source, path, query, companions.beside))
-    except DeviceMemoryError as error:  # for rows that were appended, and are not yet encoded
+        return _largest_part(source, translate.chain(visitor, source, path, query, companions))
+    except DeviceMemoryError as error:  # for rows that were appended, or for a concat
         if settings().strict:
             raise
         return Assignment((source,), None, None, [str(error)])

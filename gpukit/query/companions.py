@@ -1,14 +1,20 @@
-"""Uploads the ordinary frames that a query joins with resident tables."""
+"""The further tables that a query needs: the ordinary frames that it joins, and the results of its concats."""
 
+from collections.abc import Sequence
 from time import perf_counter
 from weakref import WeakKeyDictionary
 
 import polars as pl
 import polars.selectors as cs
 
+from gpukit.backends.device import Device
 from gpukit.backends.ledger import transfers
 from gpukit.errors import DeviceMemoryError, UnsupportedError
+from gpukit.query import unions
+from gpukit.query.plan import Query
+from gpukit.query.scan import FAILED_CAST, PolarsMayRaiseError
 from gpukit.query.source import Source
+from gpukit.query.translate import Stage
 from gpukit.run import Recorder
 from gpukit.table.table import Table
 
@@ -23,6 +29,7 @@ class Companions:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._large: list[tuple[pl.DataFrame, Source]] = []
+        self._merged: dict[tuple[tuple[Source, Query], ...], Source] = {}
 
     def beside(self, resident: Source, frame: pl.DataFrame) -> Source:
         table = resident.table
@@ -39,14 +46,31 @@ class Companions:
         return self._large[-1][1]
 
     def _upload(self, frame: pl.DataFrame, table: Table) -> Source:
-        start, before = perf_counter(), transfers()
         try:
-            source = Source.of(frame, table.device)
+            return self.upload(frame, table.device)
         except DeviceMemoryError as error:
-            raise UnsupportedError(f"the other side of a join does not fit: {error}") from None
+            raise UnsupportedError(f"the other side of a join or a concat does not fit: {error}") from None
+
+    def upload(self, frame: pl.DataFrame, device: Device) -> Source:
+        start, before = perf_counter(), transfers()
+        source = Source.of(frame, device)
         self._recorder.bytes_uploaded += (transfers() - before).bytes_uploaded
         self._recorder.timings["upload"] += perf_counter() - start
         return source
+
+    def united(self, sources: Sequence[Source], names: tuple[str, ...]) -> Source:
+        return unions.of_columns(sources, names, self._recorder)
+
+    def merged(self, parts: Sequence[Stage]) -> Source:
+        """The parts run now, since the rest is planned for the values that they give."""
+        key = tuple((part.sources[0], part.query) for part in parts)
+        if key not in self._merged:
+            try:
+                tables = [source.store(query, self._recorder) for source, query in key]
+            except PolarsMayRaiseError:
+                raise UnsupportedError(FAILED_CAST) from None
+            self._merged[key] = unions.of_tables(tables, self._recorder)
+        return self._merged[key]
 
 
 def _are_same(a: pl.DataFrame, b: pl.DataFrame) -> bool:

@@ -117,7 +117,7 @@ class _JointColumn:
             target, first = queue.scratch(plane_bytes(sum(part.rows for part in run), bits), zeroed=True), 0
             for table, segment, rows in run:
                 if table in values:  # else its rows are null, and stay zeros
-                    place(queue, Output(values[table], bits), rows, target, first, arguments[table][segment])
+                    place(queue, Output(values[table], bits), range(rows), target, first, arguments[table][segment])
                 first += rows
             return target
 
@@ -155,46 +155,28 @@ def _extended(dictionary: pl.Series, others: Sequence[pl.Series]) -> tuple[pl.Se
     return pl.concat([dictionary, values.filter(is_new)], rechunk=True) if is_new.any() else dictionary, positions
 
 
-class Concatenation:
-    """Planned from tables, or prototypes, with the same columns and dtypes. It holds none of their planes."""
+def concatenated(tables: Sequence[Table], queue: Queue, *, compact: bool) -> Table:
+    """Tables with one schema. With `compact`, small segments are merged, so that a table that grows has few."""
+    lengths, most = [table.rows for table in tables], compaction.segment_rows(queue.device)
+    compaction.check_length(sum(lengths))
+    tables = [each.in_windows(most) if max(map(len, each.segments)) > most else each for each in tables]
+    parts = [
+        _Part(number, segment, len(rows))
+        for number, table in enumerate(tables)
+        for segment, rows in enumerate(table.segments)
+    ]
+    merges = compaction.merges([part.rows for part in parts], min(most, compaction.MAX_MERGED_ROWS) if compact else 0)
+    runs, queue.is_lasting = [[parts[at] for at in members] for members in merges], True
 
-    def __init__(self, tables: Sequence[Table]) -> None:
-        lengths = [table.rows for table in tables]
-        self._joint: dict[str, _JointColumn] = {}
-        described: dict[str, Column | pl.Series] = {}
-        for name in tables[0].columns:
-            columns = [table.columns[name] for table in tables]
-            if on_host := [column for column in columns if isinstance(column, pl.Series)]:
-                described[name] = on_host[0].clear()
-            else:
-                self._joint[name] = _JointColumn(_on_device(tables, name), lengths)
-                described[name] = self._joint[name].column
-        self.prototype = Table(tables[0].device, (range(sum(lengths)),), described)
+    def joined(name: str) -> Column | pl.Series:
+        columns = [column for table in tables if isinstance(column := table.columns[name], Column)]
+        if len(columns) < len(tables):
+            return _on_host(queue, tables, name)
+        return _JointColumn(columns, lengths).write(queue, columns, runs)
 
-    def run(self, queue: Queue, tables: Sequence[Table], *, compact: bool) -> Table:
-        """With `compact`, small segments are merged, so that a table that keeps growing has few."""
-        compaction.check_length(sum(table.rows for table in tables))
-        most = compaction.segment_rows(queue.device)
-        tables = [each.in_windows(most) if max(map(len, each.segments)) > most else each for each in tables]
-        parts = [
-            _Part(number, segment, len(rows))
-            for number, table in enumerate(tables)
-            for segment, rows in enumerate(table.segments)
-        ]
-        merges = compaction.merges([part.rows for part in parts], min(most, compaction.MAX_MERGED_ROWS) * compact)
-        runs = [[parts[at] for at in members] for members in merges]
-        columns = {
-            name: self._joint[name].write(queue, _on_device(tables, name), runs)
-            if name in self._joint
-            else _on_host(queue, tables, name)
-            for name in self.prototype.columns
-        }
-        ends = accumulate((sum(part.rows for part in run) for run in runs), initial=0)
-        return Table(queue.device, tuple(range(*span) for span in pairwise(ends)), columns)
-
-
-def _on_device(tables: Sequence[Table], name: str) -> list[Column]:
-    return [column for table in tables if isinstance(column := table.columns[name], Column)]
+    ends = accumulate((sum(part.rows for part in run) for run in runs), initial=0)
+    segments = tuple(range(*span) for span in pairwise(ends))
+    return Table(queue.device, segments, {name: joined(name) for name in tables[0].columns}).published(queue)
 
 
 def _on_host(queue: Queue, tables: Sequence[Table], name: str) -> pl.Series:

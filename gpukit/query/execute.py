@@ -1,7 +1,7 @@
 """Runs the devices' share of some queries, and has Polars run the rest."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -18,13 +18,12 @@ from gpukit.query import translate
 from gpukit.query.assignment import LAZY_SINK, Assignment, assign
 from gpukit.query.companions import Companions
 from gpukit.query.groups import GroupsPlan, run_in_one_scan
-from gpukit.query.scan import Plan, PolarsMayRaiseError
+from gpukit.query.scan import FAILED_CAST, Plan, PolarsMayRaiseError
 from gpukit.query.source import Prepared, Source
 from gpukit.query.streaming import Reader, turn
 from gpukit.run import Recorder
 
 CPU_REASON = "the table is on the CPU: there is no GPU, or the cpu backend was asked for"
-_FAILED_CAST = "a strict cast does not fit some value, and only Polars can tell whether that is an error"
 _PYTHON_FILTER = re.compile(r"SELECTION: .*(python_udf|fold|reduce)\(")
 _IN_MEMORY = pl.InMemoryEngine()
 
@@ -57,9 +56,10 @@ class Execution:
     a device can answer it whole.
     """
 
-    def __init__(self, flags: pl.QueryOptFlags, usual: pl.Engine) -> None:
+    def __init__(self, flags: pl.QueryOptFlags, usual: pl.Engine, fallbacks: Iterable[str] = ()) -> None:
         self._flags, self._usual = flags, usual
         self._recorder = Recorder()
+        self._recorder.fallbacks += fallbacks
         self._companions = Companions(self._recorder)
         self._ready: dict[Plan, pl.DataFrame] = {}  # the results of a shared scan
         self._awaiting: list[Source] = []
@@ -69,7 +69,7 @@ class Execution:
     def collect(self, queries: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
         recorder, start = self._recorder, perf_counter()
         planned = [_Planned(query, self._flags, self._companions) for query in queries]
-        recorder.timings["plan"] = perf_counter() - start - recorder.timings["upload"]
+        recorder.timings["plan"] = perf_counter() - start - sum(recorder.timings.values())
         try:
             if len(planned) > 1:
                 self._share_scans([assignment for each in planned for assignment in each.assignments])
@@ -77,14 +77,18 @@ class Execution:
         finally:
             for source in self._awaiting:
                 source.awaited.pop(recorder, None)
-        if self._doubted and settings().strict:
-            raise UnsupportedError(_FAILED_CAST)
         if not recorder.scans:  # Polars did not pull, or another query was charged for it
             for source in self._awaiting:
                 recorder.scanned(source.backend, source.device_name, "polars", "a fallback", 0)
-        recorder.timings["polars"] = max(0.0, perf_counter() - start - sum(recorder.timings.values()))
-        recorder.publish()
+        self._finish(start)
         return frames
+
+    def _finish(self, start: float) -> None:
+        if self._doubted and settings().strict:
+            raise UnsupportedError(FAILED_CAST)
+        timings = self._recorder.timings
+        timings["polars"] = max(0.0, perf_counter() - start - sum(timings.values()))
+        self._recorder.publish()
 
     def _share_scans(self, assignments: list[Assignment]) -> None:
         alike: dict[tuple[Source, int], dict[GroupsPlan, Prepared]] = {}
@@ -115,6 +119,9 @@ class Execution:
         if assignments[0].node == planned.root:
             frame = self._run(assignments[0])
             return _IN_MEMORY.collect(query, optimizations=flags) if frame is None else frame
+        return self._intercepted(query, flags)
+
+    def _intercepted(self, query: pl.LazyFrame, flags: pl.QueryOptFlags) -> pl.DataFrame:
         try:
             return _IN_MEMORY.collect(query, optimizations=flags, post_opt_callback=partial(self._intercept, query))
         except Exception:
@@ -129,13 +136,16 @@ class Execution:
         """Polars' callback, which is on the caller's thread. Its plan is a new one, with numbers of its own."""
         try:
             root = visitor.get_node()
-            for assignment in assign(visitor, query, self._companions)[0]:
+            for assignment in self._assign(visitor, query):
                 if (frame := self._run(assignment)) is not None and assignment.node is not None:
                     translate.replace(visitor, assignment.node, frame)
             visitor.set_node(root)
         except BaseException as error:
             self._error = error
             raise RuntimeError("gpukit stopped the query") from None
+
+    def _assign(self, visitor: Any, query: pl.LazyFrame) -> list[Assignment]:
+        return assign(visitor, query, self._companions)[0]
 
     def _run(self, assignment: Assignment) -> pl.DataFrame | None:
         """The device's result. With none, Polars is expected to pull the rows."""
@@ -147,7 +157,7 @@ class Execution:
                     return assignment.source.run(prepared, self._recorder)
             except PolarsMayRaiseError:
                 self._doubted = True
-                self._recorder.fallbacks.append(_FAILED_CAST)
+                self._recorder.fallbacks.append(FAILED_CAST)
             except (UnsupportedError, DeviceMemoryError) as error:  # only the data could tell the size of the work
                 if settings().strict or settings().strategy != "auto":
                     raise

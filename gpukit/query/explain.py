@@ -22,8 +22,9 @@ class Explanation(str):
 def explain(query: pl.LazyFrame) -> str:
     """What `query.collect()` would run on which device, by which strategy, and why.
 
-    It lists every reason for which rows would go to Polars. The query is not run, but an
-    ordinary frame that it joins is uploaded, since the plan depends on its values.
+    It lists every reason for which rows would go to Polars. The query is not run, but the tables
+    that it scans are made, since the plan depends on their values: a joined frame is uploaded,
+    appended rows are encoded, and the parts of a concat are put together.
     """
     if not isinstance(query, pl.LazyFrame):
         raise TypeError(f"explain takes a Polars LazyFrame, not {type(query).__name__}")

@@ -25,7 +25,13 @@ def install() -> None:
         engine_config.set_engine_affinity_override(Hook(engine_config._select_engine("auto")))
 
 
-def _is_ours(query: pl.LazyFrame) -> bool:
+def usual_engine() -> pl.Engine:
+    """The one that Polars would use without gpukit."""
+    engine = engine_config._select_engine("auto")
+    return engine._previous if isinstance(engine, Hook) else engine
+
+
+def is_ours(query: pl.LazyFrame) -> bool:
     try:
         visitor = translate.visit(query)
     except Exception:  # the other engine will report it, or can reach what this machine cannot
@@ -52,16 +58,16 @@ class Hook(pl.InMemoryEngine):
         return self._previous.plan_engine
 
     def collect(self, lf: pl.LazyFrame, **options: Any) -> Any:
-        if options.get("background") or options.get("post_opt_callback") or not (self._is_built_in or _is_ours(lf)):
+        if options.get("background") or options.get("post_opt_callback") or not (self._is_built_in or is_ours(lf)):
             return self._previous.collect(lf, **options)
         return Execution(options["optimizations"], self._previous).collect([lf])[0]
 
     def execute(self, lf: pl.LazyFrame, **options: Any) -> Any:
-        return super().execute(lf, **options) if _is_ours(lf) else self._previous.execute(lf, **options)
+        return super().execute(lf, **options) if is_ours(lf) else self._previous.execute(lf, **options)
 
     def collect_all(self, lfs: Iterable[pl.LazyFrame], **options: Any) -> list[pl.DataFrame]:
         queries = list(lfs)
-        ours = [_is_ours(query) for query in queries]
+        ours = [is_ours(query) for query in queries]
         others, own = (
             [query for query, its in zip(queries, ours, strict=True) if its is kind] for kind in (False, True)
         )
@@ -69,14 +75,14 @@ class Hook(pl.InMemoryEngine):
             iter(self._previous.collect_all(others, **options) if others else ()),
             iter(Execution(options["optimizations"], self._previous).collect(own)),
         )
-        return [next(frames[is_ours]) for is_ours in ours]
+        return [next(frames[its]) for its in ours]
 
 
 def _sink(name: str) -> Callable[..., Any]:
     """Our part is collected first, since Polars cannot stream from a node that was replaced."""
 
     def method(self: Hook, lf: pl.LazyFrame, *args: Any, **options: Any) -> Any:
-        if _is_ours(lf):
+        if is_ours(lf):
             lf = self.collect(lf, optimizations=options["optimizations"]).lazy()
         return getattr(self._previous, name)(lf, *args, **options)
 

@@ -44,6 +44,21 @@ class Query(NamedTuple):
     def aggregates(self) -> bool:
         return self.keys is not None or (self.source is not None and self.source.aggregates)
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it reads of the table."""
+        return self.source.columns if self.source else tuple(node.option for node in self.nodes if node.op == "column")
+
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return {name: self.nodes[index].dtype for name, index in self.outputs}
+
+    @property
+    def is_row_wise(self) -> bool:
+        """Whether each row's result, and whether it is kept, depends on that row alone."""
+        is_plain = self == Query(self.nodes, None, self.filters, self.outputs)
+        return is_plain and not any(node.op in ("row_number", "in_slice", "slot") for node in self.nodes)
+
     def scanned(self, rows: int) -> int:
         return rows if self.limit is None else min(self.limit, rows)
 

@@ -16,6 +16,8 @@ from gpukit.query.plan import Query
 from gpukit.shader.values import FALSE, Value
 from gpukit.table.table import Column, Table
 
+FAILED_CAST = "a strict cast does not fit some value, and only Polars can tell whether that is an error"
+
 
 class PolarsMayRaiseError(Exception):
     """Some row fails a strict cast. Polars is given the query, so that the error is its own."""
@@ -60,8 +62,9 @@ class TableScan:
 
     def begin(self, queue: Queue, table: Table) -> Rows:
         if tables := self._tables:
-            self._arguments = self._arguments | {name: queue.upload(words) for name, words in tables.items()}
-            self._tables = {}
+            uploaded = {name: queue.upload(words) for name, words in tables.items()}
+            queue.device.memory.share(uploaded.values())
+            self._arguments, self._tables = self._arguments | uploaded, {}
         length, columns = self._query.scanned(table.rows), table.columns
         segments = [
             Segment(

@@ -120,9 +120,21 @@ class Source(Resident):
         return prepared
 
     def reader(self, query: Query) -> Reader:
-        while query.source is not None:
-            query = query.source
-        return Reader(self.table, (node.option for node in query.nodes if node.op == "column"))
+        return Reader(self.table, query.columns)
+
+    def store(self, query: Query, recorder: Recorder) -> Table:
+        """The result on the device. Columns that it takes whole are shared."""
+        picked = {name: query.nodes[at].option for name, at in query.outputs if query.nodes[at].op == "column"}
+        if query.is_row_wise and not query.filters and len(picked) == len(query.outputs):
+            recorder.scanned(self.backend, self.device_name, "project", "the columns are shared, not copied", 0)
+            return self.table.selected(picked)
+        plan = chained.prepare(query, self.table, settings().strategy, stored=True)
+        with turn(self.device):
+            table = self.reader(query).run(
+                lambda queue, table: plan.store(queue, table).published(queue), recorder, lasting=True
+            )
+        recorder.scanned(self.backend, self.device_name, plan.strategy, plan.reason, plan.rows)
+        return table
 
     def may_be_large(self, query: Query) -> bool:
         """Whether its result may be worth keeping on the device for the steps that follow."""

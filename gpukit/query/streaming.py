@@ -28,7 +28,7 @@ class Reader:
 
     def __init__(self, table: Table, names: Iterable[str]) -> None:
         self._table = table
-        self._read = Table(table.device, table.segments, {name: table.columns[name] for name in names})
+        self._read = table.selected({name: name for name in names})
         self._planes, self.names = self._read.planes(), self._read.columns.keys()
 
     def ready(self, queue: Queue) -> Table:

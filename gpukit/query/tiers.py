@@ -1,11 +1,10 @@
 """A table that grows: encoded segments on the device, and beside them the rows that came last."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import polars as pl
 
-from gpukit.query.concat import Concatenation
+from gpukit.query.concat import concatenated
 from gpukit.query.streaming import turn
 from gpukit.run import Recorder
 from gpukit.table.arrow import snapshot_frame
@@ -33,14 +32,10 @@ class Tiers(NamedTuple):
         """The same rows, all of them encoded."""
         if not self.fresh:
             return self
-        device = self.encoded.device
         frame = pl.concat(self.fresh, rechunk=self.fresh_rows < 2 * _FRESH_ROWS)
-        with turn(device):
-            return Tiers(joined([self.encoded, store(frame, device)]))
+        with turn(self.encoded.device):
+            return Tiers(self.encoded).plus_table(store(frame, self.encoded.device))
 
-
-def joined(tables: Sequence[Table]) -> Table:
-    """Tables of one device, end to end and in few segments."""
-    queue = tables[0].device.queue(Recorder())
-    queue.is_lasting = True
-    return Concatenation(tables).run(queue, tables, compact=True).published(queue)
+    def plus_table(self, table: Table) -> "Tiers":
+        with turn(table.device):
+            return Tiers(concatenated([self.settled().encoded, table], table.device.queue(Recorder()), compact=True))

@@ -4,10 +4,15 @@ from typing import Any
 
 import polars as pl
 
+from gpukit.backends.device import Device
 from gpukit.backends.discovery import current_device
-from gpukit.query import hook
+from gpukit.config import requested_backend
+from gpukit.query import hook, translate
+from gpukit.query.batches import store_in_batches
+from gpukit.query.keeping import keep
 from gpukit.query.on_cpu import CpuTable
 from gpukit.query.source import Source
+from gpukit.query.tiers import Tiers
 
 
 def upload(data: Any) -> pl.LazyFrame:
@@ -15,7 +20,8 @@ def upload(data: Any) -> pl.LazyFrame:
 
     Args:
         data: A Polars DataFrame or LazyFrame, or anything with `__arrow_c_stream__`, such as a
-            PyArrow table, a pandas frame or a DuckDB relation.
+            PyArrow table, a pandas frame or a DuckDB relation. A scan of files is read in batches.
+            The result of a query on resident tables stays on their device.
 
     The table is a snapshot: later changes to `data` never show, and `data` may be dropped. The
     device's memory goes with the last LazyFrame that uses it. With no GPU the copy stays on the
@@ -23,14 +29,34 @@ def upload(data: Any) -> pl.LazyFrame:
 
     Raises:
         NoDeviceError: The backend that was asked for is missing.
-        DeviceMemoryError: The table does not fit.
+        DeviceMemoryError: There is no room for even a small part of the table.
     """
-    device = current_device()
     hook.install()
-    frame = as_frame(data, "upload")
-    if device is None:
-        return CpuTable.upload(frame)
-    return Source.of(frame, device).listed()
+    if isinstance(data, pl.LazyFrame) and (source := resident_result(data)) is not None:
+        return source.listed()
+    if (device := current_device()) is None:
+        return CpuTable.upload(as_frame(data, "upload"))
+    return send(data, device, "upload").listed()
+
+
+def resident_result(query: pl.LazyFrame, device: Device | None = None) -> Source | None:
+    """The result of a query on resident tables. None for any other, or if it is wanted on another device."""
+    visitor = translate.visit(query)
+    if translate.version_problem(visitor) or not (tables := translate.inputs(visitor, Source).resident):
+        return None
+    is_here = requested_backend() in ("auto", tables[0].backend) if device is None else tables[0].device is device
+    return keep(query, visitor, tables[0]) if is_here else None
+
+
+def send(data: Any, device: Device, caller: str) -> Source:
+    """Rows that come by way of the host."""
+    if isinstance(data, pl.LazyFrame) and not translate.version_problem(visitor := translate.visit(data)):
+        inputs = translate.inputs(visitor, Source)
+        if inputs.is_streamed and not inputs.resident:
+            return Source(
+                Tiers(store_in_batches(data, device, is_countable=inputs.is_countable)), data.collect_schema()
+            )
+    return Source.of(as_frame(data, caller), device)
 
 
 def as_frame(data: Any, caller: str) -> pl.DataFrame:

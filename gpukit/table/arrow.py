@@ -33,7 +33,7 @@ PHYSICAL: dict[type[pl.DataType], np.dtype[Any]] = {
 TEXT = (pl.String, pl.Categorical, pl.Enum)
 WIDE = (pl.Decimal, pl.Int128, pl.UInt128)
 _TEMPORAL = (pl.Date, pl.Datetime, pl.Duration, pl.Time)
-_UINT32 = pl.UInt32()
+_UINT32, _VIEW = pl.UInt32(), np.dtype("V16")
 _GATHER_ROWS = 1 << 17
 # Polars' public constructors take ten times as long, a third of a small query's time in all.
 _CONSTRUCTORS: dict[type[pl.DataType], Callable[[NDArray[Any]], PySeries]] = {
@@ -46,11 +46,11 @@ _CONSTRUCTORS: dict[type[pl.DataType], Callable[[NDArray[Any]], PySeries]] = {
 
 
 class Blocks:
-    """A series' physical values, to be read a block of rows at a time on any thread."""
+    """A series' physical values, or the views of its strings, to be read a block of rows at a time on any thread."""
 
     def __init__(self, series: pl.Series) -> None:
         self._physical = series.to_physical()
-        self._dtype = PHYSICAL[type(self._physical.dtype)]
+        self._dtype = _VIEW if series.dtype == pl.String else PHYSICAL[type(self._physical.dtype)]
         self._chunks = None if isinstance(series.dtype, WIDE) else pa.chunked_array(self._physical)
 
     def _arrow(self, rows: range) -> Any:

@@ -20,7 +20,7 @@ MAX_MERGED_ROWS = 1 << 27
 
 def check_length(rows: int) -> None:
     if rows > MAX_ROWS:
-        raise ValueError(f"a table holds at most {MAX_ROWS:,} rows, which is Polars' limit, and not {rows:,}")
+        raise ValueError(f"a table holds at most {MAX_ROWS:,} rows, which is Polars' limit, and this one has more")
 
 
 def rows_within(nbytes: float, bits_per_row: int) -> int:

@@ -5,7 +5,8 @@ proposes an encoding, and a kernel applies it and measures every row. If the mea
 the sample misled, they join it and the column goes again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,11 +16,13 @@ from numpy.typing import NDArray
 
 from gpukit.backends.device import Buffer, Bytes, Device
 from gpukit.backends.threads import parallel_map
+from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.kernels.project import OUTPUT_COUNT, SKIP
-from gpukit.kernels.rows import ROW, plane_bytes, unpack
+from gpukit.kernels.rows import ROW, ROW_PADDING, Rows, Segment, plane_bytes, unpack
 from gpukit.kernels.transcode import transcode
 from gpukit.run import Recorder
-from gpukit.table import compaction, narrowing
+from gpukit.shader.values import TRUE
+from gpukit.table import compaction, narrowing, short_text
 from gpukit.table.arrow import PHYSICAL, TEXT, Blocks, snapshot
 from gpukit.table.encoding import Encoding
 from gpukit.table.table import Column, Table
@@ -35,6 +38,9 @@ _MAX_GUESSES = 3
 
 # Fills staging memory with the plane's bytes for some rows.
 type _Fill = Callable[[range, Bytes], object]
+# The parts of a segment, each with the arguments that give its plane "raw".
+type _Pieces = Iterator[tuple[range, dict[str, Any]]]
+_IS_VALID = unpack("validity", 1, SKIP + ROW)[0].ne(0)
 
 
 def store(frame: pl.DataFrame, device: Device) -> Table:
@@ -47,6 +53,17 @@ def store(frame: pl.DataFrame, device: Device) -> Table:
 
 def _split(rows: range, step: int) -> list[range]:
     return [rows[first : first + step] for first in range(0, len(rows), step)]
+
+
+def _used(parts: Sequence[pl.Series], dtype: pl.DataType) -> tuple[pl.Series, NDArray[np.uint32]]:
+    """The categories whose codes occur, and each code's position among them. A column's need not be dense."""
+    is_used = np.zeros(1, bool)
+    for part in parts:
+        codes = part.drop_nulls().to_numpy()
+        is_used = np.pad(is_used, (0, max(0, int(codes.max(initial=0)) + 1 - len(is_used))))
+        is_used[codes] = True
+    categories = pl.Series(np.flatnonzero(is_used)).cast(parts[0].dtype).cat.to(dtype)
+    return categories, np.maximum(is_used.cumsum(dtype=np.uint32), 1) - 1
 
 
 class _Writer:
@@ -77,7 +94,7 @@ class _Writer:
         guesses = _MAX_GUESSES if "float64" in self._device.capabilities.features else 0
         while True:
             proposal = narrowing.for_values(dtype, known, may_scale=guesses > 0)
-            codes, witnesses = self._encode(proposal, blocks, validity, {})
+            codes, witnesses = self._encode(proposal, partial(self._sent, blocks, proposal, {}), validity)
             known, guesses = np.append(known, witnesses), guesses - 1
             is_odd = len(witnesses) % 2 == 1  # for floats stored as they are, that is a NaN
             if (bounds := proposal.bounds(known)) and not (is_odd and proposal.encoding.offset is not None):
@@ -89,40 +106,66 @@ class _Writer:
             blocks = _split(self._rows, _TEXT_BLOCK_ROWS) or [self._rows]
             return parallel_map(lambda rows: function(whole.slice(rows.start, len(rows))), blocks)
 
-        dtype = series.dtype
+        dtype, own = series.dtype, pl.Categorical(pl.Categories.random())
+        validity = self._bitmaps(Blocks(series).copy_validity) if series.has_nulls() else None
         if isinstance(dtype, pl.String):
-            own = pl.Categorical(pl.Categories.random())
+            with suppress(DeviceMemoryError, UnsupportedError):
+                if short_text.is_promising(series, self._device) and (column := self._short_text(series, validity)):
+                    return column
             series = pl.concat(each_block(lambda block: block.cast(own), series), rechunk=False)
-        # Categories are shared between columns, so one column's codes need not be dense.
-        physical, is_used = series.to_physical(), np.zeros(1, bool)
-        for distinct in each_block(lambda block: block.unique().drop_nulls(), physical):
-            codes = distinct.to_numpy()
-            is_used = np.pad(is_used, (0, max(0, int(codes.max(initial=0)) + 1 - len(is_used))))
-            is_used[codes] = True
-        dictionary = pl.Series(np.flatnonzero(is_used)).cast(physical.dtype).cat.to(series.dtype).cast(dtype)
-        positions = self._queue.upload(np.maximum(is_used.cumsum(dtype=np.uint32), 1) - 1)
-        blocks, proposal = Blocks(series), narrowing.for_dictionary(dictionary, PHYSICAL[type(physical.dtype)])
-        validity = self._bitmaps(blocks.copy_validity) if series.has_nulls() else None
-        planes, _ = self._encode(proposal, blocks, validity, {"positions": positions, "last_code": len(is_used) - 1})
+        dictionary, positions = _used(each_block(lambda block: block.to_physical().unique(), series), series.dtype)
+        proposal = narrowing.for_dictionary(dictionary.cast(dtype), PHYSICAL[type(series.head(0).to_physical().dtype)])
+        given = {"positions": self._queue.upload(positions), "last_code": len(positions) - 1}
+        return self._coded(proposal, partial(self._sent, Blocks(series), proposal, given), validity)
+
+    def _short_text(self, series: pl.Series, validity: tuple[Buffer, ...] | None) -> Column | None:
+        blocks, step = Blocks(series), self._raw.nbytes * 8 // short_text.VIEW_BITS // ROW_PADDING * ROW_PADDING
+        numbered: dict[range, short_text.Numbered] = {}
+        for at, segment in enumerate(self.segments):
+            for piece in _split(segment, step):
+                self._write(self._raw, piece, short_text.VIEW_BITS, blocks.copy)
+                given = {"raw": self._raw, "validity": validity and validity[at], "skip": piece.start - segment.start}
+                rows = Rows(self._queue, [Segment(0, len(piece), {})], given)
+                if (found := short_text.number(rows, TRUE if validity is None else _IS_VALID)) is None:
+                    return None
+                numbered[piece] = found
+        own = pl.Categorical(pl.Categories.random())
+        categories = {piece: found.strings.cast(own) for piece, found in numbered.items()}
+        dictionary, positions = _used([each.to_physical() for each in categories.values()], own)
+
+        def pieces(segment: range) -> _Pieces:
+            for piece in _split(segment, step):
+                slots, slot_count, used, _ = numbered[piece]
+                by_slot = np.zeros(slot_count, np.uint32)
+                by_slot[used] = positions[categories[piece].to_physical().to_numpy()]
+                yield piece, {"raw": slots, "positions": self._queue.upload(by_slot), "last_code": slot_count - 1}
+
+        return self._coded(narrowing.for_dictionary(dictionary.cast(pl.String), np.dtype("u4")), pieces, validity)
+
+    def _coded(
+        self, proposal: narrowing.Narrowing, pieces: Callable[[range], _Pieces], validity: tuple[Buffer, ...] | None
+    ) -> Column:
+        dictionary, (planes, _) = proposal.encoding.dictionary, self._encode(proposal, pieces, validity)
+        assert dictionary is not None
         return Column(proposal.encoding, proposal.bits, 0, max(len(dictionary) - 1, 0), False, planes, validity)
 
+    def _sent(self, blocks: Blocks, proposal: narrowing.Narrowing, given: dict[str, Any], segment: range) -> _Pieces:
+        for piece in _split(segment, _PIECE_ROWS):
+            self._write(self._raw, piece, 8 * proposal.raw.itemsize, blocks.copy)
+            yield piece, given | {"raw": self._raw}
+
     def _encode(
-        self, proposal: narrowing.Narrowing, blocks: Blocks, validity: tuple[Buffer, ...] | None, given: dict[str, Any]
+        self, proposal: narrowing.Narrowing, pieces: Callable[[range], _Pieces], validity: tuple[Buffer, ...] | None
     ) -> tuple[tuple[Buffer, ...], NDArray[Any]]:
         """The planes of codes, and the column's lowest, highest and odd values, those that it has."""
-        valid = ROW < OUTPUT_COUNT if validity is None else unpack("validity", 1, SKIP + ROW)[0].ne(0)
-        output, measures = proposal.kernel_code(valid)
+        output, measures = proposal.kernel_code(ROW < OUTPUT_COUNT if validity is None else _IS_VALID)
         planes, maxima = [], [0] * len(measures)
         for number, segment in enumerate(self.segments):
             planes.append(codes := self._device.allocate(plane_bytes(len(segment), proposal.bits)))
-            arguments = (
-                given
-                | proposal.literals
-                | {"raw": self._raw, "codes": codes, "validity": validity and validity[number]}
-            )
-            for piece in _split(segment, _PIECE_ROWS):
-                self._write(self._raw, piece, 8 * proposal.raw.itemsize, blocks.copy)
-                found = transcode(self._queue, output, measures, piece.start - segment.start, len(piece), arguments)
+            arguments = proposal.literals | {"codes": codes, "validity": validity and validity[number]}
+            for piece, given in pieces(segment):
+                skip = piece.start - segment.start
+                found = transcode(self._queue, output, measures, skip, len(piece), arguments | given)
                 maxima = list(map(max, maxima, found))
             self._device.memory.share([codes])
         return tuple(planes), proposal.witnesses(*maxima)

@@ -49,6 +49,16 @@ class Table:
     def rows(self) -> int:
         return self.segments[-1].stop
 
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return {
+            name: (each.encoding if isinstance(each, Column) else each).dtype for name, each in self.columns.items()
+        }
+
+    def selected(self, names: Mapping[str, str]) -> "Table":
+        """The same memory. Each key names the column that its value names here."""
+        return Table(self.device, self.segments, {new: self.columns[old] for new, old in names.items()})
+
     def planes(self) -> list[Buffer]:
         return [plane for column in self.columns.values() if isinstance(column, Column) for plane in column.planes()]
 

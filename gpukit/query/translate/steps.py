@@ -1,6 +1,6 @@
 """Folds the nodes of Polars' plan, from a scan upward, into one query."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import polars as pl
@@ -49,13 +49,25 @@ class Steps:
         filters = () if self._slice_is_filter else found.filters
         return Query(tuple(found.nodes), self._query.limit, filters, tuple(found.columns.items()), *self._query[4:])
 
+    def stored_query(self) -> Query:
+        """The query, with no expression left for Polars to compute around its aggregates."""
+        query = self.query()
+        if query.keys is not None and any(
+            at not in query.keys and query.nodes[at].op not in AGGREGATES for _, at in query.outputs
+        ):
+            self._start_over()
+        return self.query()
+
+    def read(self, names: Iterable[str]) -> None:
+        self.expressions.columns = {name: self.expressions.column(name) for name in names}
+
     def add(self, node: int, view: Any) -> None:
-        """Take in the next node, which is no join."""
+        """Take in the next node, which has one input."""
         visitor, kind = self._visitor, type(view).__name__
         kind = view.function[0] if kind == "MapFunction" else kind
         visitor.set_node(node)
         if kind in ("PythonScan", "DataFrameScan"):
-            self.expressions.columns = {name: self.expressions.column(name) for name in visitor.get_schema()}
+            self.read(visitor.get_schema())
             if kind == "PythonScan":
                 *_, predicate, limit = view.options
                 self._query = Query((), limit, (), ())

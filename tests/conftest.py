@@ -9,7 +9,7 @@ from functools import cache
 
 import polars as pl
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import gpukit as gk
 from gpukit.backends import discovery
@@ -28,9 +28,11 @@ WEBGPU_LIMITS = {
     "max-compute-workgroup-storage-size": 16 << 10,
 }
 
+# Each example compiles kernels, so shrinking one takes minutes. Only the profile "shrinking" does.
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "shrinking", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("seeded", settings.get_profile("shrinking"), phases=[Phase.explicit, Phase.generate])
 settings.register_profile("fresh", settings.get_profile("seeded"), derandomize=False, print_blob=True)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 

@@ -36,7 +36,7 @@ FALLBACKS = {
     "filter in Python": (lambda t: t.filter(y < 30).filter(in_python(x) > 4).select(x), 10),
     "grouped": (lambda t: t.filter(y < 30).group_by("key").agg(x).sort("key"), 20),
     "frame function": (lambda t: t.filter(y < 30).select(x).map_batches(lambda frame: frame), 10),
-    "row index": (lambda t: t.filter(y < 30).select(x).with_row_index(), 10),
+    "reversed": (lambda t: t.filter(y < 30).select(x.reverse()), 10),
 }
 
 

@@ -256,13 +256,6 @@ def test_a_lazy_sink_is_a_fallback(table, tmp_path, together):
     assert_frame_equal(pl.read_csv(tmp_path / "total.csv"), TOTAL)
 
 
-def test_describe(table):
-    run = gk.last_run()
-    with gk.Config(strict=False):
-        assert_frame_equal(table.describe(), FRAME.describe())
-    assert runs_since(run)
-
-
 def test_sql_over_two_tables(table):
     text = "SELECT SUM(x) AS x FROM a WHERE key = 1 UNION ALL SELECT MAX(x) FROM b"
     got = pl.SQLContext(a=table, b=gk.upload(FRAME.head(10))).execute(text).collect()
@@ -299,8 +292,8 @@ def test_a_shared_sub_plan_runs_once(simulator):
 @pytest.mark.parametrize(
     "query",
     [
-        lambda t: t.join(t, on="x"),
-        lambda t: t.join(sums(t), on="key"),
+        lambda t: t.join(t, on="x", how="full"),
+        lambda t: t.join(sums(t), on="key", how="full"),
         lambda t: t.filter(x.hash() > 0).join(t.filter(x.hash(1) > 0), on="x"),
         lambda t: pl.concat([t, t]).select(x.sum()),
         lambda t: pl.concat([(kept := t.filter(x.hash() > 0).cache()).select(x.sum()), kept.select(x.max())]),

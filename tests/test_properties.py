@@ -138,7 +138,7 @@ def test_windows_match(backend, data, frame):
     pool = data.draw(pools(frame, 2))
     conditions, keys = data.draw(filters(frame, pool)), data.draw(st.lists(applied(KEYS, frame, pool), max_size=2))
     values = data.draw(
-        st.lists(applied(AGGREGATES, frame, pool).filter(lambda x: "_k" not in str(x)), min_size=1, max_size=3)
+        st.lists(applied(AGGREGATES, frame, pool).filter(lambda x: "implode" not in str(x)), min_size=1, max_size=3)
     )
     windows = named("x", (value.over(keys) if keys else value for value in values))
     hold(frame, lambda table: kept(table, conditions).with_columns(windows))

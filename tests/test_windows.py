@@ -39,6 +39,10 @@ QUERIES = {
     "before a slice": lambda t: t.with_columns(n.sum().over("k")).head(7),
     "of no rows": lambda t: t.filter(n < 0).with_columns(x - x.mean(), n.max().over("wide")),
     "filling nulls": lambda t: t.select(x.fill_null(strategy="mean"), k.fill_null(strategy="max").over("s")),
+    "slices of columns": lambda t: t.select(n.head(9).sum(), (x * 2).last(), k.slice(-30, 7).max()),
+    "the ends of filtered rows": lambda t: t.filter(n > 30).select(x.fill_null(0).first(), (n + k).last(), k.sum()),
+    "the ends of no rows": lambda t: t.filter(n < 0).select(x.fill_null(0).first(), k.sum()),
+    "the ends of groups": lambda t: t.group_by("s", maintain_order=True).agg(n.head(1).sum(), x.tail(1).max()),
     "SQL": lambda t: t.sql("SELECT n, SUM(n) OVER (PARTITION BY k) AS a, AVG(x) OVER () AS b FROM self"),
 }
 

@@ -145,6 +145,8 @@ class Expressions:
             return self._apply("when", dtype, condition, chosen, otherwise)
         if kind == "Filter":
             return self._narrow(operand(view.input), operand(view.by))
+        if kind == "Slice":
+            return self._slice(operand(view.input, guards=self.filters), *reductions.slice_of(view, self.view))
         if kind == "Function":
             return self._function(view, dtype, operand, guards)
         raise unsupported(view.name if kind == "Agg" else str(view.op) if kind == "BinaryExpr" else kind)
@@ -252,6 +254,17 @@ class Expressions:
         if isinstance(value.domain, str) or condition.domain != value.domain:
             raise UnsupportedError("this use of `filter` in an expression does not run on the device")
         return Expression(value.node, (*value.domain, condition.node))
+
+    def _slice(self, value: Expression, offset: int, length: int) -> Expression:
+        """Polars also puts one under a `first` or a `last`, to compute on that row alone."""
+        if value.domain == () and not (self.filters or self._keys):
+            return self._narrow(value, Expression(self.in_slice(offset, length), ()))
+        if isinstance(value.domain, str) or (offset, length) not in ((0, 1), (-1, 1)):
+            raise UnsupportedError("a slice of a filtered or grouped expression does not run on the device")
+        number = Expression(self.node("row_number", _COUNT, (), None, self.filters), value.domain)
+        return self._narrow(
+            value, self._apply("eq", _BOOLEAN, number, self._reduce("max" if offset else "min", _COUNT, number))
+        )
 
     def _reduce(self, op: str, dtype: pl.DataType, *values: Expression, option: Any = None) -> Expression:
         domain = _domain(op, *values)

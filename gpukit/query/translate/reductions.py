@@ -88,6 +88,10 @@ def ranking(view: Any, view_of: View) -> Ranking | None:
     return None
 
 
+def slice_of(view: Any, view_of: View) -> tuple[int, int]:
+    return int(_number(view_of(view.offset), "slice")), _length(view_of(view.length), "slice")
+
+
 def _number(view: Any, op: str) -> int | float:
     if type(view).__name__ != "Literal" or type(view.value) not in (int, float):
         raise UnsupportedError(f"`{op}` runs on the device only with a literal number")

@@ -87,30 +87,18 @@ def test_an_emulated_device_is_never_predicted_to_win(predicting, monkeypatch):
 
 
 def estimate(query, frame, rows):
-    """For a frame whose columns would go on in the same way for so many rows."""
-
-    class Longer(pl.DataFrame):
-        height = rows
-
-        def __getitem__(self, names):
-            return Sampled(frame[names])
-
-    class Sampled(list):
-        def __init__(self, columns):
-            self.columns = columns
-
-        def __getitem__(self, _):
-            return self.columns
-
-    lazy, outlines = query(frame.lazy()), engine._Outlines()
+    """For the frame, repeated until it has about so many rows. The copies share their memory."""
+    longer = pl.concat([frame] * (rows // frame.height), rechunk=False)
+    lazy, outlines = query(longer.lazy()), engine._Outlines()
     visitor = engine.translate.visit(lazy)
     path = engine.translate.inputs(visitor, engine.Source).largest
     outline = outlines.beside(None, engine.translate.frame_at(visitor, path[0]))
     chain = engine.translate.chain(visitor, outline, path, lazy, outlines)
-    return prediction.Estimate(chain.stages[-1].query, [Longer._from_pydf(outlines.frames[0]._df)])
+    return prediction.Estimate(chain.stages[-1].query, outlines.frames)
 
 
-KEYS = pl.select(many=pl.int_range(1 << 15, dtype=pl.Int32), few=pl.int_range(1 << 15, dtype=pl.Int32) % 100, x=0.5)
+KEYS = pl.select(many=pl.int_range(1 << 15, dtype=pl.Int32), few=pl.int_range(1 << 15, dtype=pl.Int32) % 100)
+KEYS = KEYS.with_columns(x=pl.col("many") / 3)
 
 
 def by(name):
@@ -123,7 +111,7 @@ def by(name):
         (by("many"), 10**8, True),
         (by("many"), 2 * 10**6, False),
         (by("few"), 10**8, False),
-        (QUERIES["sum"], 10**9, False),
+        (QUERIES["sum"], 10**8, False),
     ],
 )
 def test_a_first_query_goes_to_the_device_only_if_it_is_heavy(predicting, query, rows, on_device):

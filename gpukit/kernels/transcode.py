@@ -68,11 +68,12 @@ def place_rows(output: Output, size: int) -> Scan:
         row = reader.row(k, parameter("start") + is_here.select(place - SKIP, 0))
         return {output.value: is_here.select(row[output.value], 0)}
 
-    stop = (OUTPUT_COUNT + (SMALLEST_TILE - 1)) / SMALLEST_TILE
-    with k.loop(SKIP / SMALLEST_TILE + k.global_id, stop, k.thread_count) as tile:
-        rows = [entry(tile * SMALLEST_TILE + row) for row in range(SMALLEST_TILE)]
+    # A thread writes whole words, and no more, since an array has no rows of padding.
+    length = min(SMALLEST_TILE, max(1, 32 // output.bits))
+    with k.loop(SKIP / length + k.global_id, (OUTPUT_COUNT + (length - 1)) / length, k.thread_count) as tile:
+        rows = [entry(tile * length + row) for row in range(length)]
         write_tile(k, Memory("joined", U32, atomic=output.bits == 1), output, tile, rows, adds=True)
-    return Scan(k.finish(), SMALLEST_TILE, reader.bits_per_row)
+    return Scan(k.finish(), length, reader.bits_per_row)
 
 
 def place(queue: Queue, output: Output, rows: range, target: Buffer, first: int, arguments: Arguments) -> None:

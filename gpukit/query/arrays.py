@@ -16,6 +16,7 @@ from gpukit.query.concat import Recoding
 from gpukit.query.streaming import Reader, turn
 from gpukit.query.upload import resident_result
 from gpukit.run import Recorder
+from gpukit.shader.types import U32
 from gpukit.table.arrow import PHYSICAL, WIDE
 from gpukit.table.table import Column, Table
 
@@ -58,6 +59,7 @@ def _decoded(queue: Queue, table: Table) -> Array:
     assert isinstance(column, Column)
     recoding, dtype = Recoding.of(column), np.dtype(PHYSICAL[type(column.encoding.dtype)])
     term = recoding.bindings.plain(recoding.term)
+    output = Output(term.code.cast(U32) if dtype.kind == "b" else term.code, 8 * dtype.itemsize)
     arguments = recoding.arguments(queue, column)
     segments = [Segment(rows.start, len(rows), own) for rows, own in zip(table.segments, arguments, strict=True)]
     if column.validity is not None and any_row(Rows(queue, segments, {}), ~term.valid):
@@ -68,7 +70,7 @@ def _decoded(queue: Queue, table: Table) -> Array:
         for rows, own in zip(table.segments, arguments, strict=True):
             if shared := range(max(start, rows.start), min(stop, rows.stop)):
                 span = range(shared.start - rows.start, shared.stop - rows.start)
-                place(queue, Output(term.code, 8 * dtype.itemsize), span, buffer, shared.start - start, own)
+                place(queue, output, span, buffer, shared.start - start, own)
         start = stop
     queue.submit()
     return result

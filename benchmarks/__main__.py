@@ -5,8 +5,20 @@ from importlib.metadata import version
 
 import gpukit as gk
 
-SUITES = ("latency", "upload", "bandwidth", "race", "variants", "sweep", "scale", "tpch", "flights", "sparse")
-NEED_CUDA = ("upload", "bandwidth", "scale", "sparse")
+SUITES = (
+    "latency",
+    "upload",
+    "bandwidth",
+    "race",
+    "variants",
+    "sweep",
+    "scale",
+    "tpch",
+    "flights",
+    "sparse",
+    "long_day",
+)
+NEED_CUDA = ("upload", "bandwidth", "scale", "sparse", "long_day")
 
 parser = argparse.ArgumentParser("python -m benchmarks")
 parser.add_argument("suites", nargs="*", choices=SUITES, help="all, if none is named")

@@ -1,9 +1,12 @@
 """Timing, checking and printing."""
 
+import resource
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import inf
+from pathlib import Path
 from statistics import median
+from threading import Event, Thread
 from time import perf_counter
 from typing import Any
 
@@ -54,6 +57,28 @@ def kernel_time(query: pl.LazyFrame, repeats: int = 15) -> tuple[float, gk.Run, 
         answer = query.collect()
     runs = gk.history()[-repeats:]
     return median(run.timings["kernel"] for run in runs), runs[-1], answer
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def peak(gauge: Callable[[], int], work: Callable[[], object]) -> int:
+    """The highest reading of a gauge, taken every millisecond during some work."""
+    samples, done = [gauge()], Event()
+
+    def watch() -> None:
+        while not done.wait(0.001):
+            samples.append(gauge())
+
+    watcher = Thread(target=watch)
+    watcher.start()
+    try:
+        work()
+    finally:
+        done.set()
+        watcher.join()
+    return max(samples)
 
 
 def check(got: pl.DataFrame, want: pl.DataFrame) -> None:

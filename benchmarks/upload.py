@@ -1,36 +1,19 @@
 """The speed of an upload, and the memory that it takes on both sides."""
 
-import resource
 from collections.abc import Iterator
-from pathlib import Path
-from threading import Event, Thread
 
 import cupy
 import polars as pl
 
 import gpukit as gk
 from benchmarks import data
-from benchmarks.measure import ms, print_table, timed, verdict
-
-
-def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+from benchmarks.measure import ms, peak, print_table, resident_bytes, timed, verdict
 
 
 def _extra_host_bytes(frame: pl.DataFrame) -> int:
     """The peak of this process's resident memory during an upload, above what it was before."""
-    samples, done = [_resident_bytes()], Event()
-
-    def watch() -> None:
-        while not done.wait(0.001):
-            samples.append(_resident_bytes())
-
-    watcher = Thread(target=watch)
-    watcher.start()
-    gk.upload(frame)
-    done.set()
-    watcher.join()
-    return max(samples) - samples[0]
+    before = resident_bytes()
+    return peak(resident_bytes, lambda: gk.upload(frame)) - before
 
 
 def _speeds(frames: dict[str, pl.DataFrame]) -> Iterator[list[str]]:

@@ -145,8 +145,8 @@ def snapshot(series: pl.Series) -> pl.Series:
     """A deep copy. A clone would go on sharing memory that NumPy or Arrow can still change."""
     if isinstance(series.dtype, pl.Object):
         return pl.Series(series.name, series.to_list(), dtype=pl.Object)
-    if isinstance(series.dtype, pl.Categorical | pl.Enum):  # or all of its categories would be written out
-        return snapshot(series.to_physical()).cat.to(series.dtype)
+    if len(series) <= _GATHER_ROWS and type(series.dtype) in (*PHYSICAL, pl.Categorical, pl.Enum):
+        return gather(series, np.arange(len(series), dtype=np.uint32))  # several times faster, for few rows
     return pl.DataFrame.deserialize(series.to_frame().serialize()).to_series()
 
 

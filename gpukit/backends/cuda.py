@@ -118,7 +118,8 @@ class CudaDevice(Device):
     def explain(self, error: Any) -> Exception:
         """The error to raise for one of CUDA's."""
         if error.status not in _FATAL:
-            return GpukitError(f"{self.name} failed: {error}")
+            kind = DeviceMemoryError if error.status == _OUT_OF_MEMORY else GpukitError
+            return kind(f"{self.name} failed: {error}")
         self.fault = f"no process recovers from this CUDA error, so restart Python or the Jupyter kernel: {error}"
         return NoDeviceError(self.fault)
 

@@ -55,14 +55,25 @@ def _split(rows: range, step: int) -> list[range]:
     return [rows[first : first + step] for first in range(0, len(rows), step)]
 
 
-def _used(parts: Sequence[pl.Series], dtype: pl.DataType) -> tuple[pl.Series, NDArray[np.uint32]]:
-    """The categories whose codes occur, and each code's position among them. A column's need not be dense."""
-    is_used = np.zeros(1, bool)
-    for part in parts:
-        codes = part.drop_nulls().to_numpy()
-        is_used = np.pad(is_used, (0, max(0, int(codes.max(initial=0)) + 1 - len(is_used))))
-        is_used[codes] = True
-    categories = pl.Series(np.flatnonzero(is_used)).cast(parts[0].dtype).cat.to(dtype)
+def _categorised(parts: Sequence[pl.Series]) -> list[pl.Series]:
+    """Strings, as categories that no other column has."""
+    own = pl.Categorical(pl.Categories.random())
+    return parallel_map(lambda part: part.cast(own), parts)
+
+
+def _used(parts: Sequence[pl.Series]) -> tuple[pl.Series, NDArray[np.uint32]]:
+    """The categories that occur, and each code's position among them. One column's codes need not be dense."""
+
+    def occurring(part: pl.Series) -> NDArray[np.bool_]:
+        codes = part.to_physical().drop_nulls().to_numpy()
+        flags = np.zeros(int(codes.max(initial=0)) + 1, bool)
+        flags[codes] = True
+        return flags
+
+    is_used, *others = sorted(parallel_map(occurring, parts), key=len, reverse=True)
+    for flags in others:
+        is_used[: len(flags)] |= flags
+    categories = pl.Series(np.flatnonzero(is_used)).cast(parts[0].to_physical().dtype).cat.to(parts[0].dtype)
     return categories, np.maximum(is_used.cumsum(dtype=np.uint32), 1) - 1
 
 
@@ -102,19 +113,16 @@ class _Writer:
             del codes
 
     def _text(self, series: pl.Series) -> Column:
-        def each_block(function: Callable[[pl.Series], pl.Series], whole: pl.Series) -> list[pl.Series]:
-            blocks = _split(self._rows, _TEXT_BLOCK_ROWS) or [self._rows]
-            return parallel_map(lambda rows: function(whole.slice(rows.start, len(rows))), blocks)
-
-        dtype, own = series.dtype, pl.Categorical(pl.Categories.random())
-        validity = self._bitmaps(Blocks(series).copy_validity) if series.has_nulls() else None
+        dtype, validity = series.dtype, self._bitmaps(Blocks(series).copy_validity) if series.has_nulls() else None
+        parts = [series.slice(rows.start, len(rows)) for rows in _split(self._rows, _TEXT_BLOCK_ROWS)] or [series]
         if isinstance(dtype, pl.String):
             with suppress(DeviceMemoryError, UnsupportedError):
                 if short_text.is_promising(series, self._device) and (column := self._short_text(series, validity)):
                     return column
-            series = pl.concat(each_block(lambda block: block.cast(own), series), rechunk=False)
-        dictionary, positions = _used(each_block(lambda block: block.to_physical().unique(), series), series.dtype)
-        proposal = narrowing.for_dictionary(dictionary.cast(dtype), PHYSICAL[type(series.head(0).to_physical().dtype)])
+            parts = _categorised(parts)
+            series = pl.concat(parts, rechunk=False)
+        dictionary, positions = _used(parts)
+        proposal = narrowing.for_dictionary(dictionary.cast(dtype), PHYSICAL[type(dictionary.to_physical().dtype)])
         given = {"positions": self._queue.upload(positions), "last_code": len(positions) - 1}
         return self._coded(proposal, partial(self._sent, Blocks(series), proposal, given), validity)
 
@@ -129,9 +137,8 @@ class _Writer:
                 if (found := short_text.number(rows, TRUE if validity is None else _IS_VALID)) is None:
                     return None
                 numbered[piece] = found
-        own = pl.Categorical(pl.Categories.random())
-        categories = {piece: found.strings.cast(own) for piece, found in numbered.items()}
-        dictionary, positions = _used([each.to_physical() for each in categories.values()], own)
+        categories = dict(zip(numbered, _categorised([found.strings for found in numbered.values()]), strict=True))
+        dictionary, positions = _used(list(categories.values()))
 
         def pieces(segment: range) -> _Pieces:
             for piece in _split(segment, step):

@@ -295,7 +295,7 @@ def test_a_shared_sub_plan_runs_once(simulator):
         lambda t: t.join(t, on="x", how="full"),
         lambda t: t.join(sums(t), on="key", how="full"),
         lambda t: t.filter(x.hash() > 0).join(t.filter(x.hash(1) > 0), on="x"),
-        lambda t: pl.concat([t, t]).select(x.sum()),
+        lambda t: pl.concat([t.select(x.cum_sum()), t.select(x.cum_max())]),
         lambda t: pl.concat([(kept := t.filter(x.hash() > 0).cache()).select(x.sum()), kept.select(x.max())]),
     ],
 )

@@ -87,11 +87,10 @@ class _JointColumn:
         factors = {at: 10 ** (digits - term.encoding.digits) for at, term in terms.items()}
         low = min(int(term.low) * factors[at] for at, term in terms.items())
         high = max(int(term.high) * factors[at] for at, term in terms.items())
+        if not (found := narrowing.for_range(PHYSICAL[type(dtype)], low, high)) or digits > narrowing.MAX_DIGITS:
+            return None
         bits, offset = lead.bits, lead.encoding.offset or 0
         if lead.encoding.dictionary is not None or not offset <= low <= high < offset + (1 << bits):
-            found = narrowing.for_range(PHYSICAL[type(dtype)], low, high)
-            if found is None:
-                return None
             bits, offset = found
         of = U64 if bits == 64 else U32
         for at, term in terms.items():

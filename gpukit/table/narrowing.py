@@ -14,7 +14,7 @@ from gpukit.shader.types import F32, F64, I64, U64, UNSIGNED
 from gpukit.shader.values import FALSE, Value, bit_pattern, constant, parameter, read
 from gpukit.table.encoding import Encoding, narrowest
 
-_MAX_DIGITS = 15
+MAX_DIGITS = 15
 # Below this, adding a half to a Float64 is exact.
 _MAX_SCALED = 2.0**51
 
@@ -82,7 +82,7 @@ def for_values(dtype: pl.DataType, values: NDArray[Any], *, may_scale: bool) -> 
         return Narrowing(
             Encoding(dtype, offset), values.dtype, bits, code, literals={"offset": bit_pattern(offset, raw.type)}
         )
-    for digits in range(_MAX_DIGITS + 1 if may_scale else 0):
+    for digits in range(MAX_DIGITS + 1 if may_scale else 0):
         if (whole := _scaled(values, digits)) is not None:
             if not (found := for_range(values.dtype, *_ends(whole))):
                 break

@@ -6,11 +6,10 @@ from typing import Any
 import polars as pl
 
 from gpukit.config import settings
-from gpukit.errors import UnsupportedError
+from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import translate
 from gpukit.query.companions import Companions
-from gpukit.query.scan import Plan
-from gpukit.query.source import Source
+from gpukit.query.source import Prepared, Source
 from gpukit.query.strategy import StrategyError
 
 LAZY_SINK = "Polars runs the whole plan of a sink made with lazy=True"
@@ -18,11 +17,11 @@ LAZY_SINK = "Polars runs the whole plan of a sink made with lazy=True"
 
 @dataclass(frozen=True)
 class Assignment:
-    """Who works on one scan. With no `plan`, Polars pulls the rows from the source itself."""
+    """Who works on one scan. With nothing `prepared`, Polars pulls the rows from the source itself."""
 
     sources: tuple[Source, ...]  # the table that is scanned, and then those that are looked up
     node: int | None
-    plan: Plan | None
+    prepared: Prepared | None
     fallbacks: list[str]
 
     @property
@@ -50,7 +49,7 @@ def assign(visitor: Any, query: pl.LazyFrame, companions: Companions) -> tuple[l
         elif _ends_in_sink(visitor, path[-1], query):  # Polars panics on a replaced node under one
             found.append((path, Assignment((source,), None, None, [LAZY_SINK])))
         elif not is_taken_in(path):
-            assignment = _largest_part(source, translate.chain(visitor, source, path, query, companions.beside))
+            assignment = assign_scan(visitor, source, path, query, companions)
             found.append((path if assignment.node is None else path[path.index(assignment.node) :], assignment))
             if len(assignment.sources) > 1:
                 joined.append(found[-1][0])
@@ -61,6 +60,17 @@ def assign(visitor: Any, query: pl.LazyFrame, companions: Companions) -> tuple[l
                 assignment = replace(shared, fallbacks=shared.fallbacks + assignment.fallbacks)
             assignments[path[0]] = assignment
     return list(assignments.values()), on_cpu
+
+
+def assign_scan(
+    visitor: Any, source: Source, path: list[int], query: pl.LazyFrame, companions: Companions
+) -> Assignment:
+    try:
+        return _largest_part(source, translate.chain(visitor, source, path, query, companions.beside))
+    except DeviceMemoryError as error:  # for rows that were appended, and are not yet encoded
+        if settings().strict:
+            raise
+        return Assignment((source,), None, None, [str(error)])
 
 
 def _ends_in_sink(visitor: Any, root: int, query: pl.LazyFrame) -> bool:

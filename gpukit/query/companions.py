@@ -10,7 +10,6 @@ from gpukit.backends.ledger import transfers
 from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query.source import Source
 from gpukit.run import Recorder
-from gpukit.table.store import store
 from gpukit.table.table import Table
 
 # A table keeps a few small frames, known by their contents, so that a repeated query finds its plan.
@@ -34,7 +33,7 @@ class Companions:
                 _small[table] = dict([*kept.items(), (contents, source)][-_KEPT:])
             return source
         for known, source in self._large:
-            if source.table.device is table.device and _are_same(known, frame):
+            if source.device is table.device and _are_same(known, frame):
                 return source
         self._large.append((frame, self._upload(frame, table)))
         return self._large[-1][1]
@@ -42,7 +41,7 @@ class Companions:
     def _upload(self, frame: pl.DataFrame, table: Table) -> Source:
         start, before = perf_counter(), transfers()
         try:
-            source = Source(store(frame, table.device), frame.schema)
+            source = Source.of(frame, table.device)
         except DeviceMemoryError as error:
             raise UnsupportedError(f"the other side of a join does not fit: {error}") from None
         self._recorder.bytes_uploaded += (transfers() - before).bytes_uploaded

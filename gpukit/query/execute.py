@@ -19,7 +19,8 @@ from gpukit.query.assignment import LAZY_SINK, Assignment, assign
 from gpukit.query.companions import Companions
 from gpukit.query.groups import GroupsPlan, run_in_one_scan
 from gpukit.query.scan import Plan, PolarsMayRaiseError
-from gpukit.query.source import Source
+from gpukit.query.source import Prepared, Source
+from gpukit.query.streaming import Reader, turn
 from gpukit.run import Recorder
 
 CPU_REASON = "the table is on the CPU: there is no GPU, or the cpu backend was asked for"
@@ -80,31 +81,32 @@ class Execution:
             raise UnsupportedError(_FAILED_CAST)
         if not recorder.scans:  # Polars did not pull, or another query was charged for it
             for source in self._awaiting:
-                recorder.scanned(source.table.device.backend, source.table.device.name, "polars", "a fallback", 0)
+                recorder.scanned(source.backend, source.device_name, "polars", "a fallback", 0)
         recorder.timings["polars"] = max(0.0, perf_counter() - start - sum(recorder.timings.values()))
         recorder.publish()
         return frames
 
     def _share_scans(self, assignments: list[Assignment]) -> None:
-        alike: dict[tuple[Source, int], dict[GroupsPlan, None]] = {}
+        alike: dict[tuple[Source, int], dict[GroupsPlan, Prepared]] = {}
         for each in assignments:
-            if isinstance(each.plan, GroupsPlan) and each.plan.can_share_a_scan:
-                alike.setdefault((each.source, each.plan.rows), {})[each.plan] = None
+            if each.prepared and isinstance(plan := each.prepared.plan, GroupsPlan) and plan.can_share_a_scan:
+                alike.setdefault((each.source, plan.rows), {})[plan] = each.prepared
         for (source, rows), plans in alike.items():
             if len(plans) > 1:
-                table, recorder = source.table, self._recorder
-                with suppress(PolarsMayRaiseError, UnsupportedError, DeviceMemoryError):  # each then runs on its own
-                    self._ready |= run_in_one_scan(list(plans), table.device.queue(recorder), table)
+                reader = Reader(source.table, (name for each in plans.values() for name in each.reader.names))
+                # After any of these errors, each runs on its own.
+                with suppress(PolarsMayRaiseError, UnsupportedError, DeviceMemoryError), turn(source.device):
+                    self._ready |= reader.run(partial(run_in_one_scan, list(plans)), self._recorder)
                     strategy = " + ".join(dict.fromkeys(plan.strategy for plan in plans))
                     reasons = [f"{len(plans)} queries share a scan", *dict.fromkeys(plan.reason for plan in plans)]
-                    recorder.scanned(table.device.backend, table.device.name, strategy, "; ".join(reasons), rows)
+                    self._recorder.scanned(source.backend, source.device_name, strategy, "; ".join(reasons), rows)
 
     def _answer(self, planned: _Planned) -> pl.DataFrame:
         query, flags, assignments = planned.query, planned.flags, planned.assignments
         self._recorder.fallbacks += planned.fallbacks
         for rows in planned.on_cpu:
             self._recorder.scanned("cpu", CPU_NAME, "polars", CPU_REASON, rows)
-        if all(assignment.plan is None for assignment in assignments):
+        if all(assignment.prepared is None for assignment in assignments):
             for assignment in assignments:
                 self._await(assignment.source)
             # Other engines divide a morsel of one row differently, and so give other answers.
@@ -137,11 +139,12 @@ class Execution:
 
     def _run(self, assignment: Assignment) -> pl.DataFrame | None:
         """The device's result. With none, Polars is expected to pull the rows."""
-        if assignment.plan:
-            if (frame := self._ready.get(assignment.plan)) is not None:
+        if prepared := assignment.prepared:
+            if (frame := self._ready.get(prepared.plan)) is not None:
                 return frame.clone()
             try:
-                return assignment.source.run(assignment.plan, self._recorder)
+                with turn(assignment.source.device):
+                    return assignment.source.run(prepared, self._recorder)
             except PolarsMayRaiseError:
                 self._doubted = True
                 self._recorder.fallbacks.append(_FAILED_CAST)

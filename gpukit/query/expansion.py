@@ -70,7 +70,7 @@ class ExpandedPlan(StagedPlan):
         self.strategy, self.reason = self._rest.strategy, f"{joined}; then {self._rest.reason}"
 
     def _input(self, queue: Queue, table: Table) -> Table:
-        other = self._sorted.store(queue, other_table(self._lookup))
+        other = self._sorted.store(queue, other_table(self._lookup, queue))
         table = self._probe.attach(queue, table, self._runs.store(queue, other))
         left, right, pairs = matched_pairs(self._scan.begin(queue, table), self._keep, *self._run)
         own = self._left.store_listed(queue, table, left, pairs)

@@ -24,10 +24,11 @@ def replaced(query: Query, nodes: Mapping[int, Node]) -> Query:
     return query._replace(nodes=tuple(nodes.get(at, node) for at, node in enumerate(query.nodes)))
 
 
-def other_table(lookup: Lookup) -> Table:
-    """The query that is running holds its sources alive."""
+def other_table(lookup: Lookup, queue: Queue | None = None) -> Table:
+    """Given a queue, it is ready to be read there. The query that is running holds its sources alive."""
     assert lookup.source is not None
-    table: Table = lookup.source().table
+    source = lookup.source()
+    table: Table = source.table if queue is None else source.reader(lookup.query).ready(queue)
     return table
 
 
@@ -105,7 +106,9 @@ class LookupPlan(StagedPlan):
 
     def _input(self, queue: Queue, table: Table) -> Table:
         try:
-            lookup = self._groups.store(queue, table if self._lookup.source is None else other_table(self._lookup))
+            lookup = self._groups.store(
+                queue, table if self._lookup.source is None else other_table(self._lookup, queue)
+            )
         except probing.RepeatedKeysError as error:
             raise probing.RepeatedKeysError(error.most, error.lookup or self._lookup) from None
         return self._probe.attach(queue, table, lookup)

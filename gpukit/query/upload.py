@@ -6,10 +6,8 @@ import polars as pl
 
 from gpukit.backends.discovery import current_device
 from gpukit.query import hook
+from gpukit.query.on_cpu import CpuTable
 from gpukit.query.source import Source
-from gpukit.query.translate import CPU_MARKER
-from gpukit.table.arrow import snapshot
-from gpukit.table.store import store
 
 
 def upload(data: Any) -> pl.LazyFrame:
@@ -29,27 +27,25 @@ def upload(data: Any) -> pl.LazyFrame:
     """
     device = current_device()
     hook.install()
-    frame = _as_frame(data)
-    if device is not None:
-        return Source(store(frame, device), frame.schema).lazy()
-    marker = CPU_MARKER + "_" * max(map(len, frame.columns), default=0)
-    columns = {series.name: snapshot(series.alias("values")) for series in frame.iter_columns()}
-    return pl.LazyFrame(columns | {marker: pl.Series([None]).new_from_index(0, frame.height)}).drop(marker)
+    frame = as_frame(data, "upload")
+    if device is None:
+        return CpuTable.upload(frame)
+    return Source.of(frame, device).listed()
 
 
-def _as_frame(data: Any) -> pl.DataFrame:
+def as_frame(data: Any, caller: str) -> pl.DataFrame:
     if isinstance(data, pl.DataFrame):
         return data
     if isinstance(data, pl.LazyFrame):
         return data.collect()
     if not hasattr(data, "__arrow_c_stream__"):
         raise TypeError(
-            "upload takes a Polars DataFrame or LazyFrame, "
+            f"{caller} takes a Polars DataFrame or LazyFrame, "
             f"or an object with __arrow_c_stream__, not {type(data).__name__}"
         )
     try:
         return pl.DataFrame(data)
     except pl.exceptions.SchemaError as error:
-        raise TypeError(f"upload takes a stream of tables, and this {type(data).__name__} is none: {error}") from None
+        raise TypeError(f"{caller} takes a stream of tables, and this {type(data).__name__} is none: {error}") from None
     except pl.exceptions.DuplicateError as error:
         raise ValueError(str(error)) from None

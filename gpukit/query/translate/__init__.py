@@ -149,7 +149,7 @@ class _Climber:
             return Steps(self._visitor, self._upload(resident, frame), describe, is_resident=False)
         if (source := _source(leaf, type(resident))) is None:
             raise UnsupportedError("the other side of a join is a scan; collect or upload it first")
-        if source.table.device is not resident.table.device:
+        if source.device is not resident.device:
             raise UnsupportedError("the sides of a join are on different devices")
         return Steps(self._visitor, source, describe)
 

@@ -36,7 +36,7 @@ class Steps:
     @property
     def weight(self) -> int:
         """Roughly how many rows there are."""
-        return 0 if self.is_grouped else self.source.table.rows
+        return 0 if self.is_grouped else self.source.rows
 
     def absorb(self, other: "Steps", *, takes_rows: bool) -> None:
         """After a join."""

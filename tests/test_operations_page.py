@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from gpukit.query import calendars, host, lower, tabulation
+from gpukit.query import calendars, lower, tabulation
 from gpukit.query.arithmetic import MAX_EXPONENT
+from gpukit.query.functions import FUNCTIONS, SQL
 from gpukit.query.translate.expressions import MAX_DEPTH, MAX_NODES
 
 PAGE = Path(__file__).parents[1] / "docs" / "operations.md"
 KINDS = {"": "General", "dt": "Times", "str": "Strings", "list": "Lists", "struct": "Structs"}
-INTERNAL = {"sum_of_one", "is_not_true", *host.SQL}
+INTERNAL = {"sum_of_one", "is_not_true", *SQL}
 BY_CALENDAR = {*calendars.DAILY, *calendars.SHIFTS, "dt.truncate", "dt.to_string"}
 
 
@@ -19,7 +20,7 @@ def way(op):
 
 def operations():
     rows = {}
-    for op in sorted({*host.FUNCTIONS, *lower.ROW_OPERATIONS} - INTERNAL):
+    for op in sorted({*FUNCTIONS, *lower.ROW_OPERATIONS} - INTERNAL):
         rows.setdefault((op.rpartition(".")[0], way(op)), []).append(f"`{op}`")
     lines = [f"| {KINDS[kind]} | {how} | {', '.join(ops)} |" for (kind, how), ops in sorted(rows.items())]
     return ["| Kind | Runs by | Operations |", "|---|---|---|", *lines]
@@ -53,7 +54,7 @@ def test_the_page_is_current():
 
 def test_what_a_kernel_computes_polars_can_too():
     """Constants, dictionaries and finished groups depend on it."""
-    assert set(lower.ROW_OPERATIONS) | BY_CALENDAR <= {*host.FUNCTIONS, *host.SQL, "cast"}
+    assert set(lower.ROW_OPERATIONS) | BY_CALENDAR <= {*FUNCTIONS, *SQL, "cast"}
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from polars import col, lit, when
 from rowwise import check_each, check_raises_as_polars, check_sql
 
 import gpukit as gk
-from gpukit.query import host
+from gpukit.query.functions import FUNCTIONS
 
 FRAME = pl.DataFrame(
     {
@@ -118,7 +118,7 @@ def test_what_falls_back(simulator, expr, reason):
 
 
 def test_an_unknown_option_falls_back(simulator, monkeypatch):
-    monkeypatch.setitem(host.FUNCTIONS, "str.contains", host.FUNCTIONS["str.contains"]._replace(options=("literal",)))
+    monkeypatch.setitem(FUNCTIONS, "str.contains", FUNCTIONS["str.contains"]._replace(options=("literal",)))
     with pytest.raises(gk.UnsupportedError, match="options"):
         check_each(FRAME, s.str.contains("a"))
 

@@ -93,7 +93,7 @@ class Pass:
             slots = min(slots, 32) if job.bin is None else slots
         else:
             slots = _power_of_two(min(_COMMON_BINS, choices[0] // (bin_bytes + 4)))
-        self.target = target = Target(job, placement.in_workgroup, slots)
+        self._target = target = Target(job, placement.in_workgroup, slots)
         if placement.partials:
             self._partials = max(
                 2, min(_PARTIALS_BYTES, device.max_binding_bytes) // bins // Layout.of(job.states).nbytes
@@ -101,6 +101,11 @@ class Pass:
             target = target._replace(job=job._replace(record=job.states))
         self._scan, self._copies = reduce_rows((target,), group_size(device, GROUP_SIZE)), target.copies(bins)
         device.check(self._scan.kernel)
+
+    def smallest_target(self) -> Target:
+        """With no copies of the bins, and the same for nearly any number of them."""
+        slots = min(1 << (self.bins - 1).bit_length(), self._target.slots)
+        return self._target._replace(slots=slots) if self._target.in_workgroup else self._target
 
     def result(self, rows: Rows) -> dict[str, Any]:
         return {"result": rows.arguments.get(self._name), "result_wide": rows.arguments.get(f"{self._name}_wide")}
@@ -110,7 +115,7 @@ class Pass:
         if not self._partials:
             rows.given({**result, "copies": self._copies, "partials": 1}).launch(self._scan)
             return
-        capabilities, job, size = rows.capabilities, self.target.job, group_size(rows.capabilities)
+        capabilities, job, size = rows.capabilities, self._target.job, group_size(rows.capabilities)
         partials = min(self._partials, max(self._scan.groups(each.rows, capabilities) for each in rows.segments))
         target = _allocate(rows, "result", Layout.of(job.states), bins * partials)
         rows.given({**target, "copies": self._copies, "partials": partials}).launch(self._scan)

@@ -11,8 +11,9 @@ import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.kernels import arithmetic, floats
-from gpukit.query import decimals, host
+from gpukit.query import decimals
 from gpukit.query.exact import Exact
+from gpukit.query.functions import options_of
 from gpukit.query.plan import Node, unsupported
 from gpukit.query.terms import Bindings, Literal, Operand, Term, fits, limits, machine_type, validity
 from gpukit.query.terms import scale_of as scale_of
@@ -86,7 +87,7 @@ def rounded(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) 
 
     As Polars does it to floats: scale in Float64, round, scale back, and keep the value if that overflows.
     """
-    options = host.options_of(node)
+    options = options_of(node)
     digits, mode = options.get("decimals", 0), options.get("mode", "to_zero" if node.op == "truncate" else node.op)
     if mode not in arithmetic.ROUNDS_UP or digits > _MAX_DIGITS or not operand.dtype.is_numeric():
         raise unsupported(node.op, operand.dtype)

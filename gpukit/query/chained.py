@@ -5,7 +5,9 @@ from collections.abc import Callable
 import polars as pl
 
 from gpukit.backends.device import Queue
+from gpukit.query import strategy
 from gpukit.query.expansion import ExpandedPlan
+from gpukit.query.finished import FinishedPlan, finishing
 from gpukit.query.groups import GroupsPlan
 from gpukit.query.lookups import LookupPlan
 from gpukit.query.plan import Lookup, Query
@@ -32,6 +34,11 @@ class _Planner:
 
     def prepare(self, query: Query, table: Table, forced: str, stored: bool) -> Plan:
         if query.source is not None:
+            if query.source.keys is not None and query.is_row_wise and not stored:
+                source, finish = finishing(query)
+                groups = self.prepare(source, table, forced, False)
+                if groups.most_rows <= strategy.FEW_GROUPS or not (query.filters or query.order or query.slice):
+                    return FinishedPlan(query, groups, finish)
             return ChainedPlan(self.prepare, query, query.source, table, forced, stored)
         if slots := [at for at in query.needed(query.roots(), conditions=True) if query.nodes[at].op == "slot"]:
             slot = min(slots, key=lambda at: query.nodes[at].option.level)

@@ -8,6 +8,7 @@ import polars as pl
 from gpukit.query import arithmetic, casts, dictionaries, host
 from gpukit.query.comparisons import compared, is_nan, precedes
 from gpukit.query.exact import Exact
+from gpukit.query.functions import options_of
 from gpukit.query.plan import Node, unsupported
 from gpukit.query.terms import Bindings, Literal, Operand, Term, is_wide, validity
 from gpukit.shader.types import U32
@@ -93,7 +94,7 @@ def _cast(literal: Literal, dtype: pl.DataType) -> Any:
 
 def binned(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
     """`cut` and `bin_intervals`: the number of breaks that a value has passed."""
-    options, valid = host.options_of(node), validity(operand)
+    options, valid = options_of(node), validity(operand)
     if node.dtype.is_nested() or isinstance(operand.dtype, TEXT):
         raise unsupported(node.op, operand.dtype)
     if node.op == "cut":

@@ -9,6 +9,7 @@ from gpukit.errors import UnsupportedError
 from gpukit.query import arithmetic, casts, host, zones
 from gpukit.query.calendars import DAY, HOUR, MONTHS, NANOSECONDS, SECOND, Interval
 from gpukit.query.exact import Exact
+from gpukit.query.functions import DURATION_PARTS
 from gpukit.query.plan import Node, unsupported
 from gpukit.query.terms import Bindings, Literal, Operand, Term, validity
 from gpukit.shader.types import I32, U32
@@ -25,7 +26,7 @@ PARTS = {
     "dt.nanosecond": (1, SECOND),
     "dt.time": (1, DAY),
 }
-_LENGTHS = dict(zip(host.DURATION_PARTS, sorted(NANOSECONDS.values(), reverse=True), strict=True))
+_LENGTHS = dict(zip(DURATION_PARTS, sorted(NANOSECONDS.values(), reverse=True), strict=True))
 TOTALS = {f"dt.total_{name}": length for name, length in _LENGTHS.items() if name != "weeks"}
 # Polars' calendar ends a little further out, in nulls and panics.
 _MAX_YEAR = 100_000

@@ -52,17 +52,25 @@ class _Sized(NamedTuple):
     on_host: HostProgram | None
 
 
+def row_values(query: Query) -> list[int]:
+    """The keys, and what the aggregates take."""
+    nodes = (query.nodes[index] for index in query.needed(index for _, index in query.outputs))
+    return [
+        *(query.keys or ()),
+        *(arg for node in nodes if node.op in AGGREGATES for arg in (*node.args, *node.conditions)),
+    ]
+
+
 class Grouping:
     def __init__(
-        self, query: Query, table: Table, forced: str, estimate: int | None, *, own_windows: bool, stored: bool
+        self, query: Query, lowering: Lowering, forced: str, estimate: int | None, *, own_windows: bool, stored: bool
     ) -> None:
-        self._query, self._forced, self._device = query, forced, table.device.capabilities
-        key_nodes, rows = query.keys or (), query.scanned(table.rows)
+        """`lowering` has the query's filters and its `row_values`."""
+        self._query, self._forced, self._device = query, forced, lowering.table.device.capabilities
+        key_nodes, rows = query.keys or (), query.scanned(lowering.table.rows)
         nodes = {index: query.nodes[index] for index in query.needed(index for _, index in query.outputs)}
         aggregates = {index: node for index, node in nodes.items() if node.op in AGGREGATES}
-        operands = (arg for node in aggregates.values() for arg in (*node.args, *node.conditions))
-        lowering = Lowering(query, table, [*key_nodes, *operands])
-        bindings, self.keep = lowering.bindings, lowering.keep
+        bindings, self.keep = lowering.bindings, lowering.all_hold(query.filters)
         keys = [as_term(bindings, lowering.operands[index]) for index in key_nodes]
         if query.binned:
             keys = [probing.comparable(bindings, key) for key in keys]
@@ -114,7 +122,7 @@ class Grouping:
         self._sized: dict[int, _Sized] = {}
         self._selection: Selection | None = None
         self.scan = TableScan(lowering)
-        self.strategy, self.reason, _, on_host = self._size(bins)
+        self.strategy, self.reason, self.aggregation, on_host = self._size(bins)
         if query.binned:
             projections(self.results.outputs, "tiles", self._device)
         elif on_host is None:
@@ -162,11 +170,11 @@ class Grouping:
             self._selection = Selection(self._is_used, self.results, self._device, order, sliced)
         return self._selection
 
-    def begin(self, rows: Rows) -> tuple[Aggregation, Rows]:
-        """The aggregation to run, and the rows to run it on. What it gives goes to `store` or `columns`."""
+    def fill(self, rows: Rows) -> Rows:
+        """The rows with their records, for `store` or `columns`. With dense keys, `aggregation` does the same."""
         rows, bins = self._keys.assign(rows, self.numbering.groups or 0)
         self.strategy, self.reason, aggregation, _ = self._size(bins)
-        return aggregation, rows
+        return aggregation.run(rows)
 
     def _bins_as_rows(self, filled: Rows) -> Rows:
         bins = filled.arguments["bin_count"]

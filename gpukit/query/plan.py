@@ -1,6 +1,6 @@
 """Our plan: one scan of a table, and what is computed from it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -24,6 +24,14 @@ class Node(NamedTuple):
     option: Any = None
     conditions: tuple[int, ...] = ()
 
+    def moved(self, places: Sequence[int]) -> "Node":
+        """The same node, once each earlier one has a new place."""
+        return Node(self.op, self.dtype, _moved(self.args, places), self.option, _moved(self.conditions, places))
+
+
+def _moved(indices: tuple[int, ...], places: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(places.__getitem__, indices))
+
 
 class Query(NamedTuple):
     """Plain tuples throughout, since every `collect` hashes one to find its prepared plan."""
@@ -43,6 +51,15 @@ class Query(NamedTuple):
     @property
     def aggregates(self) -> bool:
         return self.keys is not None or (self.source is not None and self.source.aggregates)
+
+    @property
+    def has_lookups(self) -> bool:
+        return any(node.op == "slot" for node in self.nodes)
+
+    @property
+    def is_row_wise(self) -> bool:
+        """Whether it only filters, sorts, slices and computes on the rows that it scans."""
+        return self.keys is None and not any(node.op in ("slot", "row_number") for node in self.nodes)
 
     def scanned(self, rows: int) -> int:
         return rows if self.limit is None else min(self.limit, rows)
@@ -66,12 +83,18 @@ class Query(NamedTuple):
 
     def also_filtered(self, other: "Query") -> "Query":
         """This query, of the rows that another query on the same table keeps as well."""
+        places = range(len(self.nodes), len(self.nodes) + len(other.nodes))
+        nodes = (*self.nodes, *(node.moved(places) for node in other.nodes))
+        return self._replace(nodes=nodes, filters=self.filters + _moved(other.filters, places))
 
-        def moved(indices: tuple[int, ...]) -> tuple[int, ...]:
-            return tuple(index + len(self.nodes) for index in indices)
-
-        added = (node._replace(args=moved(node.args), conditions=moved(node.conditions)) for node in other.nodes)
-        return self._replace(nodes=(*self.nodes, *added), filters=self.filters + moved(other.filters))
+    def moved(self, places: Sequence[int]) -> "Query":
+        """The same query, but for its nodes, once each of those has a new place."""
+        return self._replace(
+            filters=_moved(self.filters, places),
+            outputs=tuple((name, places[at]) for name, at in self.outputs),
+            keys=self.keys and _moved(self.keys, places),
+            order=tuple((places[at], descending, nulls_last) for at, descending, nulls_last in self.order),
+        )
 
 
 class Lookup(NamedTuple):

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gpukit.errors import UnsupportedError
 from gpukit.kernels.arithmetic import wrap
 from gpukit.query import dictionaries, host
+from gpukit.query.functions import options_of
 from gpukit.query.plan import Node
 from gpukit.query.terms import Bindings, Literal, Term, every_value, is_wide, machine_type, truth
 from gpukit.shader.types import U32
@@ -109,7 +110,7 @@ def _leniently(node: Node, arguments: list[Argument]) -> tuple[pl.Series, NDArra
     if node.op == "cast":
         lenient = node._replace(option="null")
     elif node.op in _TAKE_AMBIGUOUS or node.op == "str.to_integer":
-        lenient = node._replace(option=tuple(_LENIENT.get(*option) for option in host.options_of(node).items()))
+        lenient = node._replace(option=tuple(_LENIENT.get(*option) for option in options_of(node).items()))
     else:
         return None
     if node.op in _TAKE_AMBIGUOUS and isinstance(rule := arguments[-1], Literal) and rule.value == "raise":

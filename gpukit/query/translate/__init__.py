@@ -89,21 +89,30 @@ def chain(
     """Translate upward from a scan. `upload` puts an ordinary frame beside a source."""
     climber, steps = _Climber(visitor, source, query, upload), Steps(visitor, source, query.explain)
     stages: list[Stage] = []
+    groups: Stage | None = None  # the last, if only row-wise steps follow it
+
+    def are_few() -> bool:
+        return groups is not None and not groups.sources[0].may_be_large(groups.query)
+
     for height, node in enumerate(path):
         was_grouped = steps.is_grouped
         try:
             view = _view(visitor, node)
+            if type(view).__name__ == "Join" and are_few():
+                break
             steps = climber.step(steps, path[height - 1], node, view)
         except UnsupportedError as error:
             is_free = was_grouped or all(_kind(visitor, above) in _PASSIVE for above in path[height:])
             return Chain(stages, None if is_free else str(error))
         if type(view).__name__ == "Cache" or steps.expressions.shared:  # neither can be replaced
             continue
-        part, is_finishing = steps.query(), was_grouped and steps.is_grouped
-        if not is_finishing or part.filters or part.order or part.slice or part.keys is not None:
-            stages.append(Stage(node, part, steps.sources, is_finishing))
-        if part.keys is not None and (node == path[-1] or not steps.source.may_be_large(part)):
-            break
+        stage = Stage(node, part := steps.query(), steps.sources, was_grouped and steps.is_grouped)
+        if groups is not None and not (part.is_row_wise and part.source and part.source.keys is not None):
+            if are_few():
+                break
+            groups = None
+        stages.append(stage)
+        groups = groups if part.keys is None else stage
     return Chain(stages, None)
 
 

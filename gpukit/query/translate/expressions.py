@@ -9,7 +9,7 @@ import polars as pl
 from polars._plr import _expr_nodes  # type: ignore[attr-defined]
 
 from gpukit.errors import UnsupportedError
-from gpukit.query import host
+from gpukit.query.functions import SQL
 from gpukit.query.plan import Node, unsupported
 from gpukit.query.translate import functions, literals, reductions, times, windows
 
@@ -35,7 +35,8 @@ _TOTAL = frozenset(
 )
 _TOTAL_ON_NUMBERS = _ARITHMETIC | {"trunc_int_div", "trunc_rem"}
 # Beside a strict cast, what Polars evaluates only for the rows that a `when` gives it. The rest fails on any row.
-_SHIELDED = frozenset({"str.strptime", "str.to_integer", "replace_strict", "list.get", *host.SQL})
+_SHIELDED = frozenset({"str.strptime", "str.to_integer", "replace_strict", "list.get", *SQL})
+_COUNTS = frozenset({"len", "count", "null_count", "n_unique"})
 _FILLS = {"zero": 0, "one": 1}
 _SPELLED_OUT = frozenset({"fused", "drop_nulls", "drop_nans", "fill_null_with_strategy"})
 _CAST_MODES = {0: "strict", 1: "null", 2: "wrap"}
@@ -66,8 +67,11 @@ class Expressions:
         self._keys = keys
         return self._translate(expression, self.filters)
 
+    def at(self, index: int) -> Node:
+        return next(islice(self.nodes, index, None))
+
     def dtype(self, index: int) -> pl.DataType:
-        return next(islice(self.nodes, index, None)).dtype
+        return self.at(index).dtype
 
     def column(self, name: str) -> int:
         """A name that no step has given is the table's own."""
@@ -136,6 +140,8 @@ class Expressions:
             return self._reduce(found.op, dtype, *values, option=found.option)
         if kind == "Cast" and view.options in _CAST_MODES:
             mode, value = _CAST_MODES[view.options], operand(view.expr)
+            if value.domain == GROUPS and dtype == pl.Int64 and (count := self.at(value.node)).op in _COUNTS:
+                return Expression(self.node(*count._replace(dtype=dtype)), GROUPS)  # as SQL has them
             return self._apply("cast", dtype, value, option=mode, guards=guards if mode == "strict" else self.filters)
         if kind == "Ternary":
             condition, sides = operand(view.predicate), [guards, guards]
@@ -223,7 +229,7 @@ class Expressions:
 
     def _repeated(self, value: Expression, times: Expression) -> Expression:
         """Polars' way to write a constant, such as a comparison with null, for each row."""
-        counter = list(self.nodes)[times.node]
+        counter = self.at(times.node)
         if value.domain != CONSTANT or counter.op != "len":
             raise unsupported("repeat")
         if counter.args:  # Polars evaluates what it counts, which may fail

@@ -8,7 +8,7 @@ import polars as pl
 from polars._plr import PySeries
 
 from gpukit.errors import UnsupportedError
-from gpukit.query import host
+from gpukit.query.functions import FUNCTIONS, SQL
 from gpukit.query.plan import unsupported
 from gpukit.query.terms import Literal
 
@@ -62,11 +62,11 @@ def _our_name(name: str) -> str:
 
 def checked_options(op: str, options: list[Any], dtype: pl.DataType) -> tuple[Any, ...]:
     """The options of a known row-wise function, in a form that can be hashed."""
-    if op in host.SQL:
+    if op in SQL:
         return tuple(options)
-    if op not in host.FUNCTIONS:
+    if op not in FUNCTIONS:
         raise unsupported(op)
-    names = host.FUNCTIONS[op].options
+    names = FUNCTIONS[op].options
     values = (*map(_hashable, options), *([dtype] if "dtype" in names else []))
     if len(values) != len(names):
         raise UnsupportedError(f"`{op}` has options that gpukit does not know")

@@ -46,7 +46,7 @@ def parse(node: int, view: Any) -> Join:
 
 def refuse_validation(query: pl.LazyFrame) -> None:
     """The IR does not show `validate`, but the streaming engine leaves such a join to the other."""
-    if "in-memory-join" in query._ldf.to_dot_streaming_phys(True):
+    if all("in-memory-join" in query._ldf.to_dot_streaming_phys(optimized) for optimized in (False, True)):
         raise UnsupportedError("a query with `validate` on a join, or with a join on inequality, joins in Polars")
 
 

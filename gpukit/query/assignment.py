@@ -9,30 +9,35 @@ from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import translate
 from gpukit.query.companions import Companions
+from gpukit.query.plan import Query
 from gpukit.query.source import Prepared, Source
 from gpukit.query.strategy import StrategyError
+from gpukit.query.together import can_share
 
 LAZY_SINK = "Polars runs the whole plan of a sink made with lazy=True"
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """Who works on one scan. With nothing `prepared`, Polars pulls the rows from the source itself."""
+    """Who works on one scan. With no `query`, Polars pulls the rows from the source itself."""
 
     sources: tuple[Source, ...]  # the table that is scanned, and then those that are looked up
-    node: int | None
-    prepared: Prepared | None
     fallbacks: list[str]
+    node: int | None = None
+    query: Query | None = None
+    prepared: Prepared | None = None  # none if it was deferred, to be prepared with the others that share its scan
 
     @property
     def source(self) -> Source:
         return self.sources[0]
 
 
-def assign(visitor: Any, query: pl.LazyFrame, companions: Companions) -> tuple[list[Assignment], list[int]]:
+def assign(
+    visitor: Any, query: pl.LazyFrame, companions: Companions, *, defers: bool = False
+) -> tuple[list[Assignment], list[int]]:
     """An assignment for each scan of a resident table, and the rows of each table on the CPU.
 
-    A scan that another's assignment takes in, as a side of a join, has none of its own.
+    A scan that another's assignment takes in, as a side of a join or a concat, has none of its own.
     """
     if translate.version_problem(visitor):  # the source reports it, if Polars calls one
         return [], []
@@ -47,9 +52,9 @@ def assign(visitor: Any, query: pl.LazyFrame, companions: Companions) -> tuple[l
         if not isinstance(source, Source):
             on_cpu.append(source)
         elif _ends_in_sink(visitor, path[-1], query):  # Polars panics on a replaced node under one
-            found.append((path, Assignment((source,), None, None, [LAZY_SINK])))
+            found.append((path, Assignment((source,), [LAZY_SINK])))
         elif not is_taken_in(path):
-            assignment = assign_scan(visitor, source, path, query, companions)
+            assignment = assign_scan(visitor, source, path, query, companions, defers=defers)
             found.append((path if assignment.node is None else path[path.index(assignment.node) :], assignment))
             if len(assignment.sources) > 1:
                 joined.append(found[-1][0])
@@ -63,14 +68,14 @@ def assign(visitor: Any, query: pl.LazyFrame, companions: Companions) -> tuple[l
 
 
 def assign_scan(
-    visitor: Any, source: Source, path: list[int], query: pl.LazyFrame, companions: Companions
+    visitor: Any, source: Source, path: list[int], query: pl.LazyFrame, companions: Companions, *, defers: bool = False
 ) -> Assignment:
     try:
-        return _largest_part(source, translate.chain(visitor, source, path, query, companions.beside))
-    except DeviceMemoryError as error:  # for rows that were appended, and are not yet encoded
+        return _largest_part(source, translate.chain(visitor, source, path, query, companions), defers)
+    except DeviceMemoryError as error:  # for rows that were appended, or for a concat
         if settings().strict:
             raise
-        return Assignment((source,), None, None, [str(error)])
+        return Assignment((source,), [str(error)])
 
 
 def _ends_in_sink(visitor: Any, root: int, query: pl.LazyFrame) -> bool:
@@ -78,11 +83,12 @@ def _ends_in_sink(visitor: Any, root: int, query: pl.LazyFrame) -> bool:
     return not visitor.get_schema() and query.explain(optimized=False).startswith("SINK")
 
 
-def _largest_part(source: Source, chain: translate.Chain) -> Assignment:
+def _largest_part(source: Source, chain: translate.Chain, defers: bool) -> Assignment:
     fallbacks = [chain.obstacle] if chain.obstacle else []
     for stage in reversed(chain.stages):
         try:
-            return Assignment(stage.sources, stage.node, stage.sources[0].prepare(stage.query), fallbacks)
+            prepared = None if defers and can_share(stage.query) else stage.sources[0].prepare(stage.query)
+            return Assignment(stage.sources, fallbacks, stage.node, stage.query, prepared)
         except StrategyError:
             raise
         except UnsupportedError as error:
@@ -91,4 +97,4 @@ def _largest_part(source: Source, chain: translate.Chain) -> Assignment:
             if stage.query.keys is not None and (forced := settings().strategy) != "auto":
                 raise StrategyError(forced, str(error)) from None
             fallbacks.append(str(error))
-    return Assignment((source,), None, None, fallbacks)
+    return Assignment((source,), fallbacks)

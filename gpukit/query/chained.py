@@ -34,7 +34,7 @@ class _Planner:
 
     def prepare(self, query: Query, table: Table, forced: str, stored: bool) -> Plan:
         if query.source is not None:
-            if query.source.keys is not None and query.is_row_wise and not stored:
+            if query.is_finishing and not stored:
                 source, finish = finishing(query)
                 groups = self.prepare(source, table, forced, False)
                 if groups.most_rows <= strategy.FEW_GROUPS or not (query.filters or query.order or query.slice):

@@ -1,7 +1,7 @@
 """Runs the devices' share of some queries, and has Polars run the rest."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -17,14 +17,12 @@ from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import translate
 from gpukit.query.assignment import LAZY_SINK, Assignment, assign
 from gpukit.query.companions import Companions
-from gpukit.query.groups import GroupsPlan, run_in_one_scan
-from gpukit.query.scan import Plan, PolarsMayRaiseError
-from gpukit.query.source import Prepared, Source
-from gpukit.query.streaming import Reader, turn
+from gpukit.query.plan import Query
+from gpukit.query.scan import FAILED_CAST, PolarsMayRaiseError
+from gpukit.query.source import Source
 from gpukit.run import Recorder
 
 CPU_REASON = "the table is on the CPU: there is no GPU, or the cpu backend was asked for"
-_FAILED_CAST = "a strict cast does not fit some value, and only Polars can tell whether that is an error"
 _PYTHON_FILTER = re.compile(r"SELECTION: .*(python_udf|fold|reduce)\(")
 _IN_MEMORY = pl.InMemoryEngine()
 
@@ -32,8 +30,8 @@ _IN_MEMORY = pl.InMemoryEngine()
 class _Planned:
     """A query, and who works on each of its scans."""
 
-    def __init__(self, query: pl.LazyFrame, flags: pl.QueryOptFlags, companions: Companions) -> None:
-        self.query, self.flags = query, flags
+    def __init__(self, query: pl.LazyFrame, flags: pl.QueryOptFlags, companions: Companions, *, defers: bool) -> None:
+        self.query, self.flags, self.defers = query, flags, defers
         self._assign(companions)
         if self.fallbacks and settings().strict:
             raise UnsupportedError("; ".join(dict.fromkeys(self.fallbacks)))
@@ -45,7 +43,7 @@ class _Planned:
     def _assign(self, companions: Companions) -> None:
         visitor = translate.visit(self.query, self.flags)
         self.root = visitor.get_node()
-        self.assignments, self.on_cpu = assign(visitor, self.query, companions)
+        self.assignments, self.on_cpu = assign(visitor, self.query, companions, defers=self.defers)
         self.fallbacks = [reason for assignment in self.assignments for reason in assignment.fallbacks]
 
 
@@ -57,56 +55,65 @@ class Execution:
     a device can answer it whole.
     """
 
-    def __init__(self, flags: pl.QueryOptFlags, usual: pl.Engine) -> None:
+    def __init__(self, flags: pl.QueryOptFlags, usual: pl.Engine, fallbacks: Iterable[str] = ()) -> None:
         self._flags, self._usual = flags, usual
         self._recorder = Recorder()
+        self._recorder.fallbacks += fallbacks
         self._companions = Companions(self._recorder)
-        self._ready: dict[Plan, pl.DataFrame] = {}  # the results of a shared scan
+        self._ready: dict[tuple[Source, Query | None], pl.DataFrame] = {}  # the results of a shared scan
         self._awaiting: list[Source] = []
         self._error: BaseException | None = None
         self._doubted = False
 
     def collect(self, queries: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
         recorder, start = self._recorder, perf_counter()
-        planned = [_Planned(query, self._flags, self._companions) for query in queries]
-        recorder.timings["plan"] = perf_counter() - start - recorder.timings["upload"]
+        planned = [_Planned(query, self._flags, self._companions, defers=len(queries) > 1) for query in queries]
+        recorder.timings["plan"] = perf_counter() - start - sum(recorder.timings.values())
         try:
             if len(planned) > 1:
-                self._share_scans([assignment for each in planned for assignment in each.assignments])
+                planned = self._share_scans(planned)
             frames = list(map(self._answer, planned))
         finally:
             for source in self._awaiting:
                 source.awaited.pop(recorder, None)
-        if self._doubted and settings().strict:
-            raise UnsupportedError(_FAILED_CAST)
         if not recorder.scans:  # Polars did not pull, or another query was charged for it
             for source in self._awaiting:
                 recorder.scanned(source.backend, source.device_name, "polars", "a fallback", 0)
-        recorder.timings["polars"] = max(0.0, perf_counter() - start - sum(recorder.timings.values()))
-        recorder.publish()
+        self._finish(start)
         return frames
 
-    def _share_scans(self, assignments: list[Assignment]) -> None:
-        alike: dict[tuple[Source, int], dict[GroupsPlan, Prepared]] = {}
-        for each in assignments:
-            if each.prepared and isinstance(plan := each.prepared.plan, GroupsPlan) and plan.can_share_a_scan:
-                alike.setdefault((each.source, plan.rows), {})[plan] = each.prepared
-        for (source, rows), plans in alike.items():
-            if len(plans) > 1:
-                reader = Reader(source.table, (name for each in plans.values() for name in each.reader.names))
-                # After any of these errors, each runs on its own.
-                with suppress(PolarsMayRaiseError, UnsupportedError, DeviceMemoryError), turn(source.device):
-                    self._ready |= reader.run(partial(run_in_one_scan, list(plans)), self._recorder)
-                    strategy = " + ".join(dict.fromkeys(plan.strategy for plan in plans))
-                    reasons = [f"{len(plans)} queries share a scan", *dict.fromkeys(plan.reason for plan in plans)]
-                    self._recorder.scanned(source.backend, source.device_name, strategy, "; ".join(reasons), rows)
+    def _finish(self, start: float) -> None:
+        if self._doubted and settings().strict:
+            raise UnsupportedError(FAILED_CAST)
+        timings = self._recorder.timings
+        timings["polars"] = max(0.0, perf_counter() - start - sum(timings.values()))
+        self._recorder.publish()
+
+    def _share_scans(self, planned: list[_Planned]) -> list[_Planned]:
+        """Run what was deferred. Queries for which that fails, or that have a table to themselves, are planned anew."""
+        deferred: dict[Source, dict[Query, None]] = {}
+        for assignment in (each for query in planned for each in query.assignments):
+            if assignment.query and not assignment.prepared:
+                deferred.setdefault(assignment.source, {})[assignment.query] = None
+        for source, queries in deferred.items():
+            with suppress(PolarsMayRaiseError, UnsupportedError, DeviceMemoryError):
+                frames = source.run_together(tuple(queries), self._recorder) if len(queries) > 1 else []
+                self._ready |= {(source, query): frame for query, frame in zip(queries, frames, strict=False)}
+        return [
+            each
+            if all(
+                part.prepared or not part.query or (part.source, part.query) in self._ready for part in each.assignments
+            )
+            else _Planned(each.query, self._flags, self._companions, defers=False)
+            for each in planned
+        ]
 
     def _answer(self, planned: _Planned) -> pl.DataFrame:
         query, flags, assignments = planned.query, planned.flags, planned.assignments
         self._recorder.fallbacks += planned.fallbacks
         for rows in planned.on_cpu:
             self._recorder.scanned("cpu", CPU_NAME, "polars", CPU_REASON, rows)
-        if all(assignment.prepared is None for assignment in assignments):
+        if all(assignment.query is None for assignment in assignments):
             for assignment in assignments:
                 self._await(assignment.source)
             # Other engines divide a morsel of one row differently, and so give other answers.
@@ -115,6 +122,9 @@ class Execution:
         if assignments[0].node == planned.root:
             frame = self._run(assignments[0])
             return _IN_MEMORY.collect(query, optimizations=flags) if frame is None else frame
+        return self._intercepted(query, flags)
+
+    def _intercepted(self, query: pl.LazyFrame, flags: pl.QueryOptFlags) -> pl.DataFrame:
         try:
             return _IN_MEMORY.collect(query, optimizations=flags, post_opt_callback=partial(self._intercept, query))
         except Exception:
@@ -129,7 +139,7 @@ class Execution:
         """Polars' callback, which is on the caller's thread. Its plan is a new one, with numbers of its own."""
         try:
             root = visitor.get_node()
-            for assignment in assign(visitor, query, self._companions)[0]:
+            for assignment in self._assign(visitor, query):
                 if (frame := self._run(assignment)) is not None and assignment.node is not None:
                     translate.replace(visitor, assignment.node, frame)
             visitor.set_node(root)
@@ -137,17 +147,20 @@ class Execution:
             self._error = error
             raise RuntimeError("gpukit stopped the query") from None
 
+    def _assign(self, visitor: Any, query: pl.LazyFrame) -> list[Assignment]:
+        return assign(visitor, query, self._companions, defers=bool(self._ready))[0]
+
     def _run(self, assignment: Assignment) -> pl.DataFrame | None:
         """The device's result. With none, Polars is expected to pull the rows."""
-        if prepared := assignment.prepared:
-            if (frame := self._ready.get(prepared.plan)) is not None:
+        source, query = assignment.source, assignment.query
+        if query is not None:
+            if self._ready and (frame := self._ready.get((source, query))) is not None:
                 return frame.clone()
             try:
-                with turn(assignment.source.device):
-                    return assignment.source.run(prepared, self._recorder)
+                return source.run(assignment.prepared or source.prepare(query), self._recorder)
             except PolarsMayRaiseError:
                 self._doubted = True
-                self._recorder.fallbacks.append(_FAILED_CAST)
+                self._recorder.fallbacks.append(FAILED_CAST)
             except (UnsupportedError, DeviceMemoryError) as error:  # only the data could tell the size of the work
                 if settings().strict or settings().strategy != "auto":
                     raise

@@ -57,9 +57,25 @@ class Query(NamedTuple):
         return any(node.op == "slot" for node in self.nodes)
 
     @property
+    def is_finishing(self) -> bool:
+        """Whether it only filters, sorts, slices and computes on the groups of its source."""
+        follows_groups = self.keys is None and self.source is not None and self.source.keys is not None
+        return follows_groups and not any(node.op in ("slot", "row_number") for node in self.nodes)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it reads of the table."""
+        return self.source.columns if self.source else tuple(node.option for node in self.nodes if node.op == "column")
+
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return {name: self.nodes[index].dtype for name, index in self.outputs}
+
+    @property
     def is_row_wise(self) -> bool:
-        """Whether it only filters, sorts, slices and computes on the rows that it scans."""
-        return self.keys is None and not any(node.op in ("slot", "row_number") for node in self.nodes)
+        """Whether each row's result, and whether it is kept, depends on that row alone."""
+        is_plain = self == Query(self.nodes, None, self.filters, self.outputs)
+        return is_plain and not any(node.op in ("row_number", "in_slice", "slot") for node in self.nodes)
 
     def scanned(self, rows: int) -> int:
         return rows if self.limit is None else min(self.limit, rows)

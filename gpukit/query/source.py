@@ -1,9 +1,9 @@
 """A resident table as Polars sees it: an IO source."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from threading import Lock, get_ident
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -18,6 +18,7 @@ from gpukit.query.rows import RowsPlan
 from gpukit.query.scan import Plan, PolarsMayRaiseError
 from gpukit.query.streaming import Reader, turn
 from gpukit.query.tiers import Tiers
+from gpukit.query.together import SharedPlan
 from gpukit.run import Recorder
 from gpukit.table.arrow import to_frame
 from gpukit.table.decode import decode
@@ -52,7 +53,7 @@ class Source(Resident):
         self.awaited: dict[Recorder, int] = {}
         # While `compare` times Polars, this answers its pulls from a copy on the host.
         self.stand_in: Callable[[list[str] | None, pl.Expr | None, int | None], pl.DataFrame] | None = None
-        self._plans: OrderedDict[tuple[Query, str], Prepared] = OrderedDict()
+        self._plans: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = Lock()
 
     @staticmethod
@@ -107,11 +108,16 @@ class Source(Resident):
         return catalog.enter(self, self.lazy())
 
     def prepare(self, query: Query) -> Prepared:
-        """The plan for a query. Plans are kept for a while; their results never are."""
-        key = query, settings().strategy
-        prepared = self._plans.get(key)
+        return self._kept(
+            query, lambda forced: Prepared(chained.prepare(query, self.table, forced), self.reader(query))
+        )
+
+    def _kept[T](self, work: Hashable, prepare: Callable[[str], T]) -> T:
+        """Plans are kept for a while; their results never are."""
+        key = work, settings().strategy
+        prepared: T | None = self._plans.get(key)
         if prepared is None:
-            prepared = Prepared(chained.prepare(query, self.table, key[1]), self.reader(query))
+            prepared = prepare(key[1])
             with self._lock:
                 if self._tiers is not None:
                     self._plans[key] = prepared
@@ -120,9 +126,21 @@ class Source(Resident):
         return prepared
 
     def reader(self, query: Query) -> Reader:
-        while query.source is not None:
-            query = query.source
-        return Reader(self.table, (node.option for node in query.nodes if node.op == "column"))
+        return Reader(self.table, query.columns)
+
+    def store(self, query: Query, recorder: Recorder) -> Table:
+        """The result on the device. Columns that it takes whole are shared."""
+        picked = {name: query.nodes[at].option for name, at in query.outputs if query.nodes[at].op == "column"}
+        if query.is_row_wise and not query.filters and len(picked) == len(query.outputs):
+            recorder.scanned(self.backend, self.device_name, "project", "the columns are shared, not copied", 0)
+            return self.table.selected(picked)
+        plan = chained.prepare(query, self.table, settings().strategy, stored=True)
+        with turn(self.device):
+            table = self.reader(query).run(
+                lambda queue, table: plan.store(queue, table).published(queue), recorder, lasting=True
+            )
+        recorder.scanned(self.backend, self.device_name, plan.strategy, plan.reason, plan.rows)
+        return table
 
     def may_be_large(self, query: Query) -> bool:
         """Whether its result may be worth keeping on the device for the steps that follow."""
@@ -133,9 +151,18 @@ class Source(Resident):
 
     def run(self, prepared: Prepared, recorder: Recorder) -> pl.DataFrame:
         plan, reader = prepared
-        frame = reader.run(plan.run, recorder)
+        with turn(self.device):
+            frame = reader.run(plan.run, recorder)
         recorder.scanned(self.backend, self.device_name, plan.strategy, plan.reason, plan.rows)
         return frame
+
+    def run_together(self, queries: tuple[Query, ...], recorder: Recorder) -> list[pl.DataFrame]:
+        """Queries that `can_share` a scan."""
+        plan = self._kept(queries, lambda forced: SharedPlan(queries, self.table, forced))
+        with turn(self.device):
+            frames = self.reader(plan.query).run(plan.run, recorder)
+        recorder.scanned(self.backend, self.device_name, plan.strategy, plan.reason, plan.rows)
+        return frames
 
     def __call__(
         self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None

@@ -17,7 +17,7 @@ from gpukit.table.table import Table
 
 def can_share(query: Query) -> bool:
     """Whether it groups all of a table's own rows, and leaves the rest to the host."""
-    groups = query.source if query.source is not None and query.is_row_wise else query
+    groups = query.source if query.source and query.is_finishing else query
     return groups.keys is not None and groups.source is None and groups.limit is None and not groups.has_lookups
 
 
@@ -34,6 +34,8 @@ def merged(queries: Sequence[Query]) -> list[Query]:
 
 
 class SharedPlan:
+    """`query` has all their nodes."""
+
     def __init__(self, queries: Sequence[Query], table: Table, forced: str) -> None:
         parts: list[tuple[Query, Finishing | None]] = [
             (query, None) if query.source is None else finishing(query) for query in queries

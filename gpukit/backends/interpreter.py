@@ -16,7 +16,7 @@ from gpukit.shader.values import Value, scalar
 
 type Threads = NDArray[np.int32]
 
-_ATOMICS = {"atomic_add": np.add, "atomic_max": np.maximum, "atomic_or": np.bitwise_or}
+_ATOMICS = {"atomic_add": np.add, "atomic_min": np.minimum, "atomic_max": np.maximum, "atomic_or": np.bitwise_or}
 
 
 def interpret(kernel: Kernel, groups: int, arguments: Arguments) -> None:
@@ -26,7 +26,7 @@ def interpret(kernel: Kernel, groups: int, arguments: Arguments) -> None:
             dispatch = _Dispatch(kernel, groups, arguments)
             dispatch.run(kernel.body, dispatch.everyone)
     except KernelError as error:
-        raise KernelError(f"in kernel {kernel.name!r}, {error}") from None
+        raise KernelError(f"in kernel {kernel.label or kernel.name!r}, {error}") from None
 
 
 class _Dispatch:
@@ -41,11 +41,11 @@ class _Dispatch:
         self.memories: dict[str, CheckedMemory] = {}
         for memory in (*(Memory(name, U32, atomic=False) for name in kernel.inputs), *kernel.outputs):
             words, written = arguments[memory.name].handle
-            self.memories[memory.name] = CheckedMemory(memory.name, words.view(memory.type.numpy), written)
+            self.memories[memory.name] = CheckedMemory(memory, words.view(memory.type.numpy), written)
         self.shared = []
         for memory in kernel.shared:
             cells = np.zeros(groups * (memory.length or 0), memory.type.numpy)
-            self.memories[memory.name] = CheckedMemory(memory.name, cells, np.zeros(len(cells), bool), groups)
+            self.memories[memory.name] = CheckedMemory(memory, cells, np.zeros(len(cells), bool), groups)
             self.shared.append(self.memories[memory.name])
 
     def run(self, body: Iterable[Statement], threads: Threads) -> None:
@@ -116,7 +116,7 @@ class _Dispatch:
     def _access(self, step: Statement, declared: Memory, threads: Threads, index: Any, value: Any = None) -> None:
         memory = self.memories[declared.name]
         cells = memory.locate(index, threads, 0 if declared.length is None else threads // self.group_size)
-        memory.access({"load": "read", "store": "write"}.get(step.op, "atomic"), cells, threads)
+        memory.access({"load": "read", "store": "write"}.get(step.op, "atomic"), cells, threads, step.origin)
         if step.op == "atomic_claim" and step.result is not None:
             free = np.flatnonzero((memory.cells[cells] == 0) & (value != 0))
             winners = free[np.unique(cells[free], return_index=True)[1]]

@@ -6,19 +6,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukit.errors import KernelError
+from gpukit.shader.ir import Memory
 
-_NOBODY, _SEVERAL = 0, -1
 # Accesses by two threads race, with no barrier between, unless both read or both are atomic.
 _RACES_WITH = {"read": ("write", "atomic"), "write": ("write", "read", "atomic"), "atomic": ("write", "read")}
+
+
+class _Visits:
+    """For each cell, the latest access of one kind and the latest by any other thread.
+
+    Two are enough: whichever thread comes next, one of them is not its own. Each is a mark, with
+    the thread's number plus one in its low word and the number of its source line in the high one.
+    """
+
+    def __init__(self, cells: int) -> None:
+        self.latest, self.other = np.zeros((2, cells), np.int64)
+
+    def note(self, cells: NDArray[Any], marks: NDArray[np.int64]) -> None:
+        before = self.latest[cells]
+        self.latest[cells] = marks
+        now = _thread(self.latest[cells])
+        for visits in (before, marks):
+            if (displaced := (visits != 0) & (_thread(visits) != now)).any():
+                self.other[cells[displaced]] = visits[displaced]
+
+    def rivals(self, cells: NDArray[Any], marks: NDArray[np.int64]) -> Any:
+        """For each access, the mark of one by another thread, or zero."""
+        latest = self.latest[cells]
+        return np.where(_thread(latest) == _thread(marks), self.other[cells], latest)
+
+
+def _thread(marks: Any) -> Any:
+    return marks.astype(np.int32)
 
 
 class CheckedMemory:
     """Cells in `regions` equal parts: one for a buffer, one per workgroup for workgroup memory."""
 
-    def __init__(self, name: str, cells: NDArray[Any], written: NDArray[np.bool_], regions: int = 1) -> None:
-        self.name, self.cells, self.length = name, cells, len(cells) // regions
+    def __init__(self, memory: Memory, cells: NDArray[Any], written: NDArray[np.bool_], regions: int = 1) -> None:
+        self.name, self.cells, self.length = memory.label or memory.name, cells, len(cells) // regions
+        self._is_shared = memory.length is not None
         self._written = written.reshape(len(cells), -1)  # a flag for each word of a cell
-        self._visitors: dict[str, NDArray[np.int32]] = {}
+        self._visits: dict[str, _Visits] = {}
+        self._origins: dict[str, int] = {}
 
     def locate(self, index: NDArray[Any], threads: NDArray[Any], region: NDArray[Any] | int = 0) -> NDArray[Any]:
         if (outside := index >= self.length).any():
@@ -28,39 +58,40 @@ class CheckedMemory:
             )
         return index.astype(np.intp) + region * self.length
 
-    def require_written(self, cells: NDArray[Any], threads: NDArray[Any]) -> None:
+    def require_written(self, cells: NDArray[Any], threads: NDArray[Any], origin: str = "") -> None:
         if not (written := self._written[cells]).all():
-            at = written.all(axis=1).argmin()
-            raise KernelError(f"unwritten memory: thread {threads[at]} read {self._cell(cells[at])}")
+            at, where = written.all(axis=1).argmin(), origin and f"\n  {origin}"
+            raise KernelError(f"unwritten memory: thread {threads[at]} read {self._cell(cells[at])}{where}")
 
-    def access(self, kind: str, cells: NDArray[Any], threads: NDArray[Any]) -> None:
+    def access(self, kind: str, cells: NDArray[Any], threads: NDArray[Any], origin: str) -> None:
         """Note a "read", "write" or "atomic" by each thread. Raise if it is a fault."""
-        visitor = threads + 1
-        if kind not in self._visitors:
-            self._visitors[kind] = np.zeros(len(self.cells), np.int32)
-        visitors = self._visitors[kind]
-        before = visitors[cells]
-        visitors[cells] = visitor
-        visitors[cells[(visitors[cells] != visitor) | ((before != _NOBODY) & (before != visitor))]] = _SEVERAL
+        marks = threads + np.int64(self._origins.setdefault(origin, len(self._origins)) << 32 | 1)
+        if kind not in self._visits:
+            self._visits[kind] = _Visits(len(self.cells))
+        self._visits[kind].note(cells, marks)
         for rival in _RACES_WITH[kind]:
-            if rival in self._visitors:
-                other = self._visitors[rival][cells]
-                if (race := (other != _NOBODY) & (other != visitor)).any():
-                    at = race.argmax()
-                    whose = "another thread" if other[at] == _SEVERAL else f"thread {other[at] - 1}"
-                    raise KernelError(
-                        f"data race on {self._cell(cells[at])}: the {kind} by thread {threads[at]} "
-                        f"and the {rival} by {whose} have no barrier between them"
-                    )
+            if rival in self._visits and (others := self._visits[rival].rivals(cells, marks)).any():
+                at = (others != 0).argmax()
+                raise KernelError(self._race(cells[at], (kind, marks[at]), (rival, others[at])))
         if kind == "write":
             self._written[cells] = True
         else:
-            self.require_written(cells, threads)
+            self.require_written(cells, threads, origin)
 
     def synchronise(self, regions: NDArray[Any]) -> None:
         """A barrier: earlier accesses to these regions can no longer race."""
-        for visitors in self._visitors.values():
-            visitors.reshape(-1, self.length)[regions] = _NOBODY
+        if len(regions) * self.length == len(self.cells):
+            self._visits.clear()
+        for visits in self._visits.values():
+            for marks in (visits.latest, visits.other):
+                marks.reshape(-1, self.length)[regions] = 0
+
+    def _race(self, cell: int, *accesses: tuple[str, np.int64]) -> str:
+        origins = list(self._origins)
+        parties = {f"the {kind} by thread {_thread(mark) - 1}": origins[mark >> 32] for kind, mark in accesses}
+        why = "have no barrier between them" if self._is_shared else "are unordered (barriers order workgroup memory)"
+        lines = "".join(f"\n  {party} is at {origin}" for party, origin in parties.items() if origin)
+        return f"data race on {self._cell(cell)}: {' and '.join(parties)} {why}{lines}"
 
     def _cell(self, cell: int) -> str:
         return f"{self.name}[{cell % self.length}]"

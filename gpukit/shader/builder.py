@@ -16,8 +16,9 @@ class Builder:
 
     local_id, group_id, group_count = LOCAL_ID, GROUP_ID, GROUP_COUNT
 
-    def __init__(self, name: str, group_size: int) -> None:
-        self.name, self.group_size = name, group_size
+    def __init__(self, name: str, group_size: int, label: str = "") -> None:
+        self.name, self.group_size, self.label = name, group_size, label
+        self.origin = ""  # given to the statements that follow
         self.global_id = GROUP_ID * group_size + LOCAL_ID
         self.thread_count = GROUP_COUNT * group_size
         self._block: list[Statement] = []
@@ -29,7 +30,7 @@ class Builder:
         for value in walk(values, self._placed):
             if value.op not in LEAVES and value.op != "local":
                 self._placed[value] = None
-                self._block.append(Statement("let", value, value.args))
+                self._block.append(Statement("let", value, value.args, origin=self.origin))
 
     def variable(self, initial: Value) -> "Variable":
         return Variable(self, self.define("declare", initial.type, initial))
@@ -41,7 +42,7 @@ class Builder:
         self.emit("store", None, index, value, memory=memory)
 
     def atomic(self, op: str, memory: Memory, index: Value, value: Value) -> None:
-        """Combine a cell with a value by "add", "max" or "or"."""
+        """Combine a cell with a value by "add", "min", "max" or "or"."""
         self.emit(f"atomic_{op}", None, index, value, memory=memory)
 
     def fetch_add(self, memory: Memory, index: Value, value: Value) -> Value:
@@ -87,7 +88,7 @@ class Builder:
 
     def emit(self, op: str, result: Value | None, *args: Value, memory: Memory | None = None) -> None:
         self.compute(*args)
-        self._block.append(Statement(op, result, args, memory))
+        self._block.append(Statement(op, result, args, memory, origin=self.origin))
 
     @contextmanager
     def _nested(self, op: str, result: Value | None, *args: Value) -> Iterator[None]:
@@ -115,6 +116,7 @@ class Builder:
             shared=tuple(memory for memory in memories if memory.length is not None),
             features=features(values) | ({"atomic64"} if wide_atomics else set()),
             body=tuple(self._block),
+            label=self.label,
         )
         verify(kernel)
         return kernel

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpukit.shader.ir import Statement
 from gpukit.shader.render import Renderer
 from gpukit.shader.types import F32, F64, I32, I64, U32, U64
 from gpukit.shader.values import Value
@@ -27,6 +28,7 @@ class CudaRenderer(Renderer):
         "declare": "{type} {result} = {0};",
         "atomic_load": "*(volatile {type}*)&{cell}",
         "atomic_add": "atomicAdd(&{cell}, {1})",
+        "atomic_min": "atomicMin(&{cell}, {1})",
         "atomic_max": "atomicMax(&{cell}, {1})",
         "atomic_or": "atomicOr(&{cell}, {1})",
         "atomic_claim": "atomicCAS(&{cell}, {type}(0), {1})",
@@ -64,3 +66,8 @@ class CudaRenderer(Renderer):
         if value.type.kind == "i" and value.op in ("add", "sub", "mul", "shl"):  # signed overflow is undefined in C
             args = [f"u{value.type.bits}({arg})" for arg in args]
         return super().expression(value, args)
+
+    def template(self, step: Statement) -> str:
+        if step.op in ("atomic_add", "atomic_or") and step.args[1].type is I64:  # CUDA has these for u64 alone
+            return super().template(step).replace("&{cell}", "(u64*)&{cell}")
+        return super().template(step)

@@ -24,6 +24,7 @@ class Memory:
     type: Type
     atomic: bool
     length: int | None = None
+    label: str = ""  # what messages call it, if not its name. Labels and origins never enter source
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,8 @@ class Statement:
     | declare, assign | the variable | the new value | |
     | get | a copy | the variable | |
     | load, atomic_load | the cell | index | memory |
-    | store, atomic_add, atomic_max, atomic_or | for an add, the old cell or none | index, value | memory |
+    | store, atomic_min, atomic_max, atomic_or | | index, value | memory |
+    | atomic_add | the old cell, or none | index, value | memory |
     | atomic_claim | the old cell | index, value to store if that is zero | memory |
     | when | | condition | body |
     | while | | a Boolean variable | body |
@@ -49,6 +51,7 @@ class Statement:
     args: tuple[Value, ...] = ()
     memory: Memory | None = None
     body: tuple[Statement, ...] = ()
+    origin: str = ""  # the line of a user's Python that it was traced from
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +65,7 @@ class Kernel:
     features: frozenset[str]  # of "int64", "float32", "float64" and "atomic64"
     body: tuple[Statement, ...]
     streamed: frozenset[str] = frozenset()  # a hint: these inputs are read once, so caches need not keep them
+    label: str = ""  # what messages call it, if not its name
 
     @property
     def buffers(self) -> tuple[str, ...]:

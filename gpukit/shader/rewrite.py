@@ -20,7 +20,7 @@ class Rewriter(ABC):
     layouts: ClassVar[Mapping[Type, tuple[Type, int]]]  # the type of the parts, and how many they are
 
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel, self._k = kernel, Builder(kernel.name, kernel.group_size)
+        self._kernel, self._k = kernel, Builder(kernel.name, kernel.group_size, kernel.label)
         self._parts: dict[Value, Parts] = {}
 
     def rewritten(self) -> Kernel:
@@ -51,7 +51,7 @@ class Rewriter(ABC):
     def _block(self, body: Iterable[Statement]) -> None:
         k = self._k
         for step in body:
-            args = self._all_parts(step.args)
+            args, k.origin = self._all_parts(step.args), step.origin
             match step:
                 case Statement(memory=Memory() as memory):
                     self._access(step, memory, *args)

@@ -15,7 +15,7 @@ def verify(kernel: Kernel) -> None:
     try:
         _check_block(kernel.body, set(), {LOCAL_ID}, divergent=False)
     except KernelError as error:
-        raise KernelError(f"kernel {kernel.name!r} is invalid: {error}") from None
+        raise KernelError(f"kernel {kernel.label or kernel.name!r} is invalid: {error}") from None
 
 
 def _check_block(body: Iterable[Statement], visible: set[Value], varying: set[Value], *, divergent: bool) -> None:
@@ -30,7 +30,8 @@ def _check_block(body: Iterable[Statement], visible: set[Value], varying: set[Va
                 f"{step.result.op if step.op == 'let' and step.result is not None else step.op} cannot take {step.args}"
             )
         if step.op == "barrier" and divergent:
-            raise KernelError("a barrier is in control flow that only some threads of a workgroup may reach")
+            where = step.origin and f"\n  {step.origin}"
+            raise KernelError(f"a barrier is in control flow that only some threads of a workgroup may reach{where}")
         varies = not varying.isdisjoint(step.args)
         if step.result is not None and step.op != "assign":
             if varies or step.op not in ("let", "loop"):
@@ -46,7 +47,7 @@ def _check_block(body: Iterable[Statement], visible: set[Value], varying: set[Va
 def _well_typed(step: Statement) -> bool:
     types = [arg.type for arg in step.args]
     if step.memory is not None:
-        allowed = not step.op.startswith("atomic") or (step.memory.atomic and step.memory.type.kind == "u")
+        allowed = not step.op.startswith("atomic") or (step.memory.atomic and step.memory.type.kind in "iu")
         return allowed and types in ([U32], [U32, step.memory.type])
     if step.result is None:
         return types == ([BOOL] if step.op in ("when", "while") else [])

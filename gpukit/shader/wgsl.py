@@ -40,6 +40,7 @@ class WgslRenderer(Renderer):
         "atomic_load": "atomicLoad(&{cell})",
         "atomic_store": "atomicStore(&{cell}, {1})",
         "atomic_add": "atomicAdd(&{cell}, {1})",
+        "atomic_min": "atomicMin(&{cell}, {1})",
         "atomic_max": "atomicMax(&{cell}, {1})",
         "atomic_or": "atomicOr(&{cell}, {1})",
         # WGSL's exchange may fail for no reason.

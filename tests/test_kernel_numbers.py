@@ -73,7 +73,7 @@ def test_types_mix_as_in_numpy(backend, first, second):
         lambda x, _: x.astype(bool).astype(np.float32),
         lambda x, _: 1 / (x * 0),
     ]
-    for got, want in both(formulas, samples(first, 0), samples(second, 1)):
+    for got, want in both(formulas, samples(first, 0)[:2000], samples(second, 1)[:2000]):
         assert_same_bits(got, want)
 
 

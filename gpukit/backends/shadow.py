@@ -15,29 +15,31 @@ _RACES_WITH = {"read": ("write", "atomic"), "write": ("write", "read", "atomic")
 class _Visits:
     """For each cell, the latest access of one kind and the latest by any other thread.
 
-    Two are enough: whichever thread comes next, one of them is not its own. Each is a mark, with
-    the thread's number plus one in its low word and the number of its source line in the high one.
+    Two are enough: whichever thread comes next, one of them is not its own. Each is a mark: the
+    thread's number plus one and, in a second word if the kernel is a user's, that of its source line.
     """
 
-    def __init__(self, cells: int) -> None:
-        self.latest, self.other = np.zeros((2, cells), np.int64)
+    def __init__(self, cells: int, dtype: np.dtype[Any]) -> None:
+        self.latest, self.other = np.zeros(cells, dtype), np.zeros(cells, dtype)
 
-    def note(self, cells: NDArray[Any], marks: NDArray[np.int64]) -> None:
+    def note(self, cells: NDArray[Any], marks: NDArray[Any]) -> None:
         before = self.latest[cells]
         self.latest[cells] = marks
         now = _thread(self.latest[cells])
-        for visits in (before, marks):
-            if (displaced := (visits != 0) & (_thread(visits) != now)).any():
-                self.other[cells[displaced]] = visits[displaced]
+        for visits in (before, marks) if before.any() else (marks,):
+            displaced = ((visits != 0) & (_thread(visits) != now)).nonzero()
+            self.other[cells[displaced]] = visits[displaced]
 
-    def rivals(self, cells: NDArray[Any], marks: NDArray[np.int64]) -> Any:
+    def rivals(self, cells: NDArray[Any], marks: NDArray[Any]) -> NDArray[Any]:
         """For each access, the mark of one by another thread, or zero."""
-        latest = self.latest[cells]
-        return np.where(_thread(latest) == _thread(marks), self.other[cells], latest)
+        found: NDArray[Any] = self.latest[cells]
+        own = (_thread(found) == _thread(marks)).nonzero()
+        found[own] = self.other[cells[own]]
+        return found
 
 
 def _thread(marks: Any) -> Any:
-    return marks.astype(np.int32)
+    return marks.astype(np.int32, copy=False)
 
 
 class CheckedMemory:
@@ -65,9 +67,10 @@ class CheckedMemory:
 
     def access(self, kind: str, cells: NDArray[Any], threads: NDArray[Any], origin: str) -> None:
         """Note a "read", "write" or "atomic" by each thread. Raise if it is a fault."""
-        marks = threads + np.int64(self._origins.setdefault(origin, len(self._origins)) << 32 | 1)
+        line = self._origins.setdefault(origin, len(self._origins))
+        marks = threads + (np.int64(line << 32 | 1) if origin else 1)
         if kind not in self._visits:
-            self._visits[kind] = _Visits(len(self.cells))
+            self._visits[kind] = _Visits(len(self.cells), marks.dtype)
         self._visits[kind].note(cells, marks)
         for rival in _RACES_WITH[kind]:
             if rival in self._visits and (others := self._visits[rival].rivals(cells, marks)).any():
@@ -86,9 +89,9 @@ class CheckedMemory:
             for marks in (visits.latest, visits.other):
                 marks.reshape(-1, self.length)[regions] = 0
 
-    def _race(self, cell: int, *accesses: tuple[str, np.int64]) -> str:
+    def _race(self, cell: int, *accesses: tuple[str, Any]) -> str:
         origins = list(self._origins)
-        parties = {f"the {kind} by thread {_thread(mark) - 1}": origins[mark >> 32] for kind, mark in accesses}
+        parties = {f"the {kind} by thread {_thread(mark) - 1}": origins[int(mark) >> 32] for kind, mark in accesses}
         why = "have no barrier between them" if self._is_shared else "are unordered (barriers order workgroup memory)"
         lines = "".join(f"\n  {party} is at {origin}" for party, origin in parties.items() if origin)
         return f"data race on {self._cell(cell)}: {' and '.join(parties)} {why}{lines}"

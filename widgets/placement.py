@@ -1,0 +1,35 @@
+"""Where a frame's rows live, and how to have them elsewhere."""
+
+import re
+from typing import Any
+
+import polars as pl
+
+import gpukit as gk
+
+_SCAN = re.compile(r"^[\d,]+ rows on (\w+):", re.MULTILINE)
+
+
+def is_table(data: object) -> bool:
+    """Whether `gk.upload` would take it."""
+    return isinstance(data, pl.LazyFrame) or (hasattr(type(data), "__arrow_c_stream__") and type(data) is not pl.Series)
+
+
+def as_lazy(data: Any, caller: str) -> pl.LazyFrame:
+    if not is_table(data):
+        raise TypeError(f"{caller} takes a Polars frame or an Arrow table, not {type(data).__name__}")
+    return data.lazy() if isinstance(data, pl.LazyFrame | pl.DataFrame) else pl.DataFrame(data).lazy()
+
+
+def backends_of(frame: pl.LazyFrame) -> set[str]:
+    """The backends of the uploaded tables that it reads."""
+    with gk.Config(strategy="auto"):
+        return set(_SCAN.findall(gk.explain(frame)))
+
+
+def moved(frame: pl.LazyFrame, backend: str) -> pl.LazyFrame:
+    """The frame as a table on a backend: itself if it is there, and otherwise a copy."""
+    if backends_of(frame) == {backend}:
+        return frame
+    with gk.Config(backend=backend, strategy="auto", strict=False):
+        return gk.upload(frame.collect())

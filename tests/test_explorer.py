@@ -2,6 +2,9 @@ import gc
 import re
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
+from itertools import takewhile
+from operator import is_not
 
 import numpy as np
 import polars as pl
@@ -123,8 +126,7 @@ def test_brushing_compiles_nothing(backend, trips):
     ]:
         before = gk.last_run()
         explorer.brush(name, values)
-        newer = [run for run in gk.history()[::-1]]
-        newer = newer[: next(at for at, run in enumerate(newer) if run is before)]
+        newer = list(takewhile(partial(is_not, before), reversed(gk.history())))
         assert newer
         assert not any(run.timings["compile"] for run in newer), name
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -90,7 +90,8 @@ class Intervals(Axis):
         if isinstance(self._dtype, pl.Datetime) and isinstance(value, date):
             moment = value if isinstance(value, datetime) else datetime.combine(value, time())
             if name := self._dtype.time_zone:
-                return moment.astimezone(ZoneInfo(name)) if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(name))
+                # Within one zone, Python would compare clock times, which repeat.
+                return (moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(name))).astimezone(UTC)
             if not moment.tzinfo:
                 return moment
         elif self._dtype == pl.Date and type(value) is date:

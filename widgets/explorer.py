@@ -209,7 +209,7 @@ def _charted(schema: pl.Schema, columns: Sequence[str] | None, density: Sequence
         raise ValueError(f"density takes two different columns, not {density!r}")
     if columns is None:
         columns = [name for name, dtype in schema.items() if axes.can_chart(dtype)][:_DEFAULT_VIEWS]
-    names = list(dict.fromkeys([*([columns] if isinstance(columns, str) else columns), *(density or ())]))
+    names = [*([columns] if isinstance(columns, str) else columns), *(density or ())]
     for name in names:
         if not isinstance(name, str):
             raise TypeError(f"Explorer takes the names of columns, not {type(name).__name__}")
@@ -219,4 +219,4 @@ def _charted(schema: pl.Schema, columns: Sequence[str] | None, density: Sequence
             raise TypeError(f"{name!r} is {schema[name]}; Explorer charts numbers, dates, datetimes and categories")
     if not names:
         raise ValueError("Explorer needs a column of numbers, dates or categories to chart")
-    return names
+    return list(dict.fromkeys(names))

@@ -169,7 +169,9 @@ class Explorer(Static, anywidget.AnyWidget):
 
     def _summary(self) -> str:
         result, rows = self.result, self.views["rows"]
-        return f"{result['selected']:,} of {rows:,} rows selected, in {duration(result['seconds'])} on {result['device']}"
+        return (
+            f"{result['selected']:,} of {rows:,} rows selected, in {duration(result['seconds'])} on {result['device']}"
+        )
 
     def _heights(self) -> list[tuple[Axis, list[float]]]:
         bars = [counts[:-1] for counts in self.result["counts"]]

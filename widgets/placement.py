@@ -33,3 +33,15 @@ def moved(frame: pl.LazyFrame, backend: str) -> pl.LazyFrame:
         return frame
     with gk.Config(backend=backend, strategy="auto", strict=False):
         return gk.upload(frame.collect())
+
+
+def default_backend() -> str:
+    """Where an upload would go now."""
+    return backends_of(gk.upload(pl.DataFrame({"x": [0]}))).pop()
+
+
+def collected(query: pl.LazyFrame) -> tuple[pl.DataFrame, gk.Run | None]:
+    """The answer, whether or not its tables were uploaded, and its run if it scanned one."""
+    before = gk.last_run()
+    frame = query.collect(engine=gk.Engine())
+    return frame, None if (run := gk.last_run()) is before else run

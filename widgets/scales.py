@@ -148,7 +148,9 @@ def _nearly_evenly(value: pl.Expr, width: float, starts: Sequence[float]) -> pl.
     Division alone would misplace 0.29 among hundredths, and cannot follow months.
     """
     origin, last = starts[-1] / width - (len(starts) - 1), len(starts) - 1
-    nearest = (value.cast(pl.Float64) * (1 / width) + (0.5 - origin)).clip(0.0, float(last)).cast(pl.Int32, strict=False)
+    nearest = (
+        (value.cast(pl.Float64) * (1 / width) + (0.5 - origin)).clip(0.0, float(last)).cast(pl.Int32, strict=False)
+    )
     dtype = pl.Float64 if isinstance(starts[0], float) else pl.Int64
     start = nearest.replace_strict(range(len(starts)), pl.Series([starts[-1], *starts[1:]], dtype=dtype), default=None)
     return (nearest - (value < start).cast(pl.Int32)).clip(0, last)

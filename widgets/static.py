@@ -3,6 +3,7 @@
 from typing import Any
 
 import ipywidgets
+import polars as pl
 
 from gpukit.widgets.markup import Content, page
 
@@ -20,3 +21,26 @@ class Static(ipywidgets.Widget):
         live = super()._repr_mimebundle_(**options)
         live = live[0] if isinstance(live, tuple) else live
         return {**live, "text/html": page(*self._content()), "text/plain": self._text()}
+
+
+class Console(Static, ipywidgets.VBox):
+    """A box that owns the widgets in it."""
+
+    def close(self) -> None:
+        """Remove the widget, and all its parts."""
+        pending = list(self.children)
+        while pending:
+            part = pending.pop()
+            pending += [*getattr(part, "children", ()), *(getattr(part, name, None) for name in ("layout", "style"))]
+            if isinstance(part, ipywidgets.Widget):
+                part.close()
+        super().close()
+
+
+def row(*parts: ipywidgets.Widget) -> ipywidgets.HBox:
+    return ipywidgets.HBox(parts, layout={"flex_flow": "row wrap", "align_items": "center"})
+
+
+def as_text(frame: pl.DataFrame) -> str:
+    with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_hide_dataframe_shape=True, tbl_hide_column_data_types=True):
+        return str(frame)

@@ -12,6 +12,7 @@ from time import perf_counter
 import matplotlib.pyplot as plt
 import numpy as np
 import polars as pl
+from matplotlib.ticker import LogLocator, NullFormatter
 from polars.testing import assert_frame_equal
 from tqdm.auto import tqdm
 
@@ -145,6 +146,10 @@ def _plot(title: str, times: pl.DataFrame) -> None:
     axes.set(xlabel=sizes.name, ylabel="milliseconds")
     axes.set_title(f"{device().backend}: {device().name}{caveat}", fontsize=9, color="0.35")
     axes.figure.suptitle(title)
+    low, high = axes.get_ylim()
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axes.yaxis.set_major_formatter("{x:,g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, fontsize=9, loc="center left", bbox_to_anchor=(1, 0.5))

@@ -168,6 +168,20 @@ def early_return(k, x):
     x[k.global_id] = 1
 
 
+def early_break(k, x):
+    for at in range(3):
+        with k.when(x[at] == 0):
+            x[at] = 1
+            break
+
+
+def counting_in_python(k, x):
+    count = 0
+    with k.when(x[0] > 0):
+        count += 1
+    x[0] = count
+
+
 def escaping_number(k, x):
     i = k.global_id
     with k.when(i > 3):
@@ -188,7 +202,9 @@ def assign(array, index, number):
 
 MISTAKES = [
     (divergent_barrier, gk.KernelError, r"'divergent_barrier' is invalid: a barrier (.|\n)*: k.barrier"),
-    (early_return, gk.KernelError, r"does nothing on the device(.|\n)*with k.when"),
+    (early_return, gk.KernelError, r"cannot leave a `with` block(.|\n)*with k.when"),
+    (early_break, gk.KernelError, "cannot leave a `with` block"),
+    (counting_in_python, gk.KernelError, r"does nothing on the device(.|\n)*with k.when"),
     (escaping_number, gk.KernelError, r"make a k.variable(.|\n)*x\[i\] = 1"),
     (escaping_variable, gk.KernelError, "a variable is used after"),
     (lambda k, x: 1 if k.local_id < 3 else None, TypeError, "k.when"),
@@ -221,6 +237,23 @@ MISTAKES = [
 def test_a_mistake_in_the_function(simulator, function, error, message):
     with pytest.raises(error, match=message):
         gk.kernel(function)(zeros(), groups=1)
+
+
+def test_pythons_jumps_are_fine_if_they_stay_inside_the_block(simulator):
+    @gk.kernel(group_size=1)
+    def fill(k, x):
+        with k.when(x[0] == 0):
+
+            def double(number):
+                return 2 * number
+
+            for at in range(9):
+                if at == 3:
+                    break
+                x[at] = double(at)
+
+    fill(x := zeros(4), groups=1)
+    assert x.to_numpy().tolist() == [0, 2, 4, 0]
 
 
 @gk.kernel

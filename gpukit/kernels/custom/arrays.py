@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Never
 
 import numpy as np
 
+from gpukit.kernels.custom.lines import user_line
 from gpukit.kernels.custom.numbers import Number, Operand, as_value, natural_type, register_type, stored_value
-from gpukit.kernels.custom.trace import Check, Trace, user_line
+from gpukit.kernels.custom.trace import Check, Trace
 from gpukit.kernels.vector_numbers import from_words
 from gpukit.shader.ir import Memory
 from gpukit.shader.types import BOOL, I32, U32

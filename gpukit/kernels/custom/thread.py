@@ -10,8 +10,9 @@ from numpy.typing import DTypeLike
 
 from gpukit.kernels import arithmetic
 from gpukit.kernels.custom.arrays import Cells, KernelArray
+from gpukit.kernels.custom.lines import user_line
 from gpukit.kernels.custom.numbers import Number, Operand, as_value, common_type, exact_type, natural_type, stored_value
-from gpukit.kernels.custom.trace import Check, Trace, user_line
+from gpukit.kernels.custom.trace import Check, Trace
 from gpukit.shader.ir import Memory
 from gpukit.shader.types import BOOL, I32, U32, Type
 from gpukit.shader.values import Value, constant, parameter

@@ -1,17 +1,15 @@
 """A builder that knows which line of the user's Python it is on, and that has faults reported."""
 
-import contextlib
-import linecache
-import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpukit.errors import KernelError
+from gpukit.kernels.custom.lines import jumps_out, user_line
 from gpukit.kernels.words import extended, split_words
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Kernel, Memory, Statement, statements
@@ -22,15 +20,6 @@ from gpukit.shader.values import Value, constant, parameter
 FAULT, FAULT_BYTES = Memory("fault", U32, atomic=True), 20
 # A dispatch of more workgroups than one launch takes is made in several.
 FIRST_GROUP = parameter("first_group")
-
-
-def user_line() -> str:
-    """The file, number and text of the line that called into this package."""
-    frame, ours = sys._getframe(), (str(Path(__file__).parent), contextlib.__file__)
-    while frame.f_back and frame.f_code.co_filename.startswith(ours):
-        frame = frame.f_back
-    file, number = frame.f_code.co_filename, frame.f_lineno
-    return f"{Path(file).name}, line {number}: {linecache.getline(file, number).strip()}".removesuffix(": ")
 
 
 @dataclass
@@ -77,16 +66,21 @@ class Trace(Builder):
         self.checks: list[Check] = []
         self._fault = [self.variable(constant(0)) for _ in range(4)]
 
-    @contextlib.contextmanager
+    @contextmanager
     def user_block(self) -> Iterator[None]:
         outer, start, origin = self.block, len(self._block), user_line()
+        if jumps_out():
+            raise KernelError(
+                "`return`, `break` and `continue` cannot leave a `with` block, since they act while the function is "
+                f"traced; put the rest under k.when, or use k.repeat\n  {origin}"
+            )
         self.block = Block()
         yield
         self.block.is_open, self.block = False, outer
         if len(self._block) == start:
             raise KernelError(
-                "a `with` block does nothing on the device. `return`, `break` and assigning to a Python name "
-                f"act only while the function is traced; use k.when and k.variable\n  {origin}"
+                "a `with` block does nothing on the device. Assigning to a Python name acts while the function "
+                f"is traced; use a k.variable\n  {origin}"
             )
 
     def is_sound(self) -> Value:

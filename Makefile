@@ -1,18 +1,22 @@
-# `make test` and `make bench` build their own environment in .venv.
+# These targets build their own environment in .venv.
 # Given PYTHON=..., they use that interpreter as it is and install nothing.
 
 VENV ?= .venv
 BASE_PYTHON ?= python3
 # CI has no GPU, but compiles every kernel with the extra's NVRTC.
-EXTRAS ?= $(if $(or $(CI),$(shell nvidia-smi -L 2>/dev/null | grep '^GPU')),[cuda])
+CUDA ?= $(or $(CI),$(shell nvidia-smi -L 2>/dev/null | grep '^GPU'))
+EXTRAS := lab
+ifneq ($(CUDA),)
+EXTRAS := lab,cuda
+endif
 GROUPS := --group test --group lint
 
 ifndef PYTHON
 PYTHON := $(VENV)/bin/python
-ENVIRONMENT := $(VENV)/installed$(if $(EXTRAS),-cuda)
+ENVIRONMENT := $(VENV)/installed$(if $(CUDA),-cuda)
 endif
 
-.PHONY: test lint bench
+.PHONY: test lint lint-js bench lab
 
 test: $(ENVIRONMENT)
 	$(PYTHON) -m pytest -n auto $(ARGS)
@@ -23,11 +27,18 @@ lint: $(ENVIRONMENT)
 	$(PYTHON) -m mypy
 	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as main; main()'
 
+# The only target that needs Node.js.
+lint-js:
+	cd widgets && npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
+
+lab: $(ENVIRONMENT)
+	$(PYTHON) -m jupyterlab --ip=127.0.0.1 --ServerApp.root_dir=. $(ARGS) notebooks/00_tour.ipynb
+
 bench: $(ENVIRONMENT)
 	$(PYTHON) -m benchmarks $(ARGS)
 
 $(VENV)/installed $(VENV)/installed-cuda: pyproject.toml
 	$(BASE_PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --upgrade pip
-	$(VENV)/bin/python -m pip install --quiet --editable '.$(EXTRAS)' $(GROUPS)
+	$(VENV)/bin/python -m pip install --quiet --editable '.[$(EXTRAS)]' $(GROUPS)
 	touch $@

@@ -1,5 +1,7 @@
 """What the devices hold, what has crossed to and from them, and what has run."""
 
+from collections.abc import Iterable
+
 import ipywidgets
 import polars as pl
 
@@ -104,7 +106,7 @@ def _runs() -> Content:
     if not (runs := _recent()):
         return tag("span.note", "none")
     longest = max(map(total, runs))
-    rows = (
+    rows: Iterable[list[Content]] = (
         [
             tag("span", run.backend, title=run.device),
             run.strategy,

@@ -79,7 +79,8 @@ def datetimes(value: pl.Expr, dtype: pl.Datetime, low: datetime, high: datetime,
             pattern = clock if starts[0].date() == starts[-1].date() else f"%Y-%m-%d {clock}"
             pattern += " %Z" * (starts[0].utcoffset() != starts[-1].utcoffset())
             return _of_times(starts, pattern, _evenly(value.to_physical(), width * unit, steps))
-    days, days_wide, pattern = _calendar(*((end.astimezone(zone) if zone else end).date() for end in (low, high)), most)
+    first, last = ((end.astimezone(zone) if zone else end).date() for end in (low, high))
+    days, days_wide, pattern = _calendar(first, last, most)
     starts = [datetime.combine(day, time(), zone) for day in days]
     numbers = [milliseconds(start) * unit for start in starts]
     if zone:  # a midnight that the zone skips becomes the moment that the day does start

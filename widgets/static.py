@@ -17,7 +17,7 @@ class Static(ipywidgets.Widget):
     def _text(self) -> str:
         raise NotImplementedError
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+    def _repr_mimebundle_(self, **options: Any) -> Any:
         live = super()._repr_mimebundle_(**options)
         live = live[0] if isinstance(live, tuple) else live
         return {**live, "text/html": page(*self._content()), "text/plain": self._text()}

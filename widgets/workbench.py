@@ -1,6 +1,6 @@
 """One query under several backends and strategies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -105,7 +105,7 @@ class Workbench(Console):
         if not self._trials:
             return [self._latest]
         longest = max(map(total, self._trials.values()))
-        rows = (
+        rows: Iterable[list[Content]] = (
             [
                 tag("span", backend + " (emulation)" * ("(emulation)" in run.device), title=run.device),
                 run.strategy + " (auto)" * (asked == "auto") + ", with a fallback" * bool(run.fallbacks),

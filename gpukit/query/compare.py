@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 import polars as pl
 from polars.testing import assert_frame_equal
@@ -131,8 +132,9 @@ def _on_cpu(query: pl.LazyFrame) -> list[tuple[str, float, pl.DataFrame]]:
     for engine in (pl.InMemoryEngine(), pl.StreamingEngine()):
         for pushes in (False, True):
             flags = pl.QueryOptFlags(predicate_pushdown=pushes)
+            work: Callable[[], Any] = partial(query.collect, engine=engine, optimizations=flags)
             try:
-                trials.append((engine.name, *_best(partial(query.collect, engine=engine, optimizations=flags))))
+                trials.append((engine.name, *_best(work)))
             except pl.exceptions.PolarsError:  # a filter with a Python function cannot be pushed
                 if not trials:
                     raise
@@ -150,7 +152,7 @@ def _host_copies(query: pl.LazyFrame) -> dict[Source, pl.DataFrame]:
             needed.setdefault(source, set()).update(visitor.get_schema() or list(source.schema)[:1])
     with Config(strategy="auto", strict=False):
         return {
-            source: source.lazy().select(pl.nth(at for at, name in enumerate(source.schema) if name in names)).collect()
+            source: source.lazy().select(pl.nth([at for at, name in enumerate(source.schema) if name in names])).collect()
             for source, names in needed.items()
         }
 

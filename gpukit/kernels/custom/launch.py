@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache, lru_cache, update_wrapper
+from functools import lru_cache, update_wrapper
 from time import perf_counter
 from typing import Any, overload
 
@@ -107,22 +107,16 @@ class UserKernel:
         if len({array.owner for array in arrays}) > 1:
             places = " and ".join(dict.fromkeys(array.backend for array in arrays))
             raise ValueError(f"the arrays of {self.name} must be on one device, and they are on {places}")
-        return arrays[0].owner or _host_device()
-
-
-@cache
-def _host_device() -> Device:
-    """The CPU backend has no way to run a kernel but the simulator's."""
-    return SimulatorDevice()
+        return arrays[0].owner or SimulatorDevice()  # the CPU backend has no other way to run a kernel
 
 
 @contextmanager
 def _lent(device: Device, arguments: dict[str, Any]) -> Iterator[None]:
-    """Lends the CPU backend's arrays to the simulator. It is no transfer, so the ledger does not hear of it."""
+    """Lends the CPU backend's arrays to the simulator. They count neither as transfers nor as device memory."""
     loans = []
     for name, buffer in arguments.items():
         if isinstance(buffer, Buffer):
-            host, arguments[name] = buffer.handle, device.allocate(buffer.nbytes)
+            host, arguments[name] = buffer.handle, Buffer(device.reserve(buffer.nbytes), buffer.nbytes)
             words, written = arguments[name].handle
             items = words.view(host.dtype)[: host.size].reshape(host.shape)
             items[...], written[:] = host, True

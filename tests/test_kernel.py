@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -217,6 +218,14 @@ def test_narrow_arrays_are_read(backend, dtype):
 def test_one_array_may_be_given_twice(backend):
     saxpy(2, x := gk.to_device(np.arange(200)), x, threads=200)
     assert_array_equal(x.to_numpy(), 3 * np.arange(200))
+
+
+def test_writing_to_a_columns_array_leaves_the_table_alone(backend):
+    table = gk.upload(pl.DataFrame({"x": np.random.default_rng(0).random(300)}))
+    before = table.collect()
+    saxpy(1.0, x := gk.to_device(table.select("x")), x, threads=300)
+    assert_array_equal(x.to_numpy(), 2 * before["x"])
+    assert table.collect().equals(before)
 
 
 def test_an_array_of_several_bindings(device, monkeypatch):

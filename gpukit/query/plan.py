@@ -1,6 +1,6 @@
 """Our plan: one scan of a table, and what is computed from it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -13,6 +13,9 @@ class Node(NamedTuple):
 
     A "column" has its name as `option`, and a "literal" its physical value.
     `conditions` are the Boolean nodes that pick the rows an aggregate takes, or a cast can fail on.
+
+    A "slot" has keys as its arguments and a `Lookup` as its option. It is null if the lookup has no
+    such keys. "looked_up" gives the named output there, and "window" an aggregate of this query.
     """
 
     op: str
@@ -35,10 +38,26 @@ class Query(NamedTuple):
     order: tuple[tuple[int, bool, bool], ...] = ()  # rows are sorted by each node, if descending, if nulls last
     slice: tuple[int, int] | None = None  # offset and length, within the result
     source: "Query | None" = None  # it scans this query's result instead of the table
+    binned: str | None = None  # the result has a row for every bin; groups are "any", or must be "single" rows
 
     @property
     def aggregates(self) -> bool:
         return self.keys is not None or (self.source is not None and self.source.aggregates)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it reads of the table."""
+        return self.source.columns if self.source else tuple(node.option for node in self.nodes if node.op == "column")
+
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return {name: self.nodes[index].dtype for name, index in self.outputs}
+
+    @property
+    def is_row_wise(self) -> bool:
+        """Whether each row's result, and whether it is kept, depends on that row alone."""
+        is_plain = self == Query(self.nodes, None, self.filters, self.outputs)
+        return is_plain and not any(node.op in ("row_number", "in_slice", "slot") for node in self.nodes)
 
     def scanned(self, rows: int) -> int:
         return rows if self.limit is None else min(self.limit, rows)
@@ -68,6 +87,15 @@ class Query(NamedTuple):
 
         added = (node._replace(args=moved(node.args), conditions=moved(node.conditions)) for node in other.nodes)
         return self._replace(nodes=(*self.nodes, *added), filters=self.filters + moved(other.filters))
+
+
+class Lookup(NamedTuple):
+    """Groups that rows find by their keys: those of another table's query, or else of their own."""
+
+    level: int = 0  # it depends on no lookup of this level or above
+    how: str = "window"  # or "inner", "left", or "member" if only its presence counts
+    source: Callable[[], Any] | None = None  # a weak reference, since prepared plans outlive tables
+    query: Query | None = None  # grouped by the keys; each output is the "first" of a column
 
 
 def literal_value(node: Node) -> Any:

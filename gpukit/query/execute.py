@@ -17,10 +17,9 @@ from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import translate
 from gpukit.query.assignment import LAZY_SINK, Assignment, assign
 from gpukit.query.companions import Companions
-from gpukit.query.groups import GroupsPlan, run_in_one_scan
-from gpukit.query.scan import FAILED_CAST, Plan, PolarsMayRaiseError
-from gpukit.query.source import Prepared, Source
-from gpukit.query.streaming import Reader, turn
+from gpukit.query.plan import Query
+from gpukit.query.scan import FAILED_CAST, PolarsMayRaiseError
+from gpukit.query.source import Source
 from gpukit.run import Recorder
 
 CPU_REASON = "the table is on the CPU: there is no GPU, or the cpu backend was asked for"
@@ -31,8 +30,8 @@ _IN_MEMORY = pl.InMemoryEngine()
 class _Planned:
     """A query, and who works on each of its scans."""
 
-    def __init__(self, query: pl.LazyFrame, flags: pl.QueryOptFlags, companions: Companions) -> None:
-        self.query, self.flags = query, flags
+    def __init__(self, query: pl.LazyFrame, flags: pl.QueryOptFlags, companions: Companions, *, defers: bool) -> None:
+        self.query, self.flags, self.defers = query, flags, defers
         self._assign(companions)
         if self.fallbacks and settings().strict:
             raise UnsupportedError("; ".join(dict.fromkeys(self.fallbacks)))
@@ -44,7 +43,7 @@ class _Planned:
     def _assign(self, companions: Companions) -> None:
         visitor = translate.visit(self.query, self.flags)
         self.root = visitor.get_node()
-        self.assignments, self.on_cpu = assign(visitor, self.query, companions)
+        self.assignments, self.on_cpu = assign(visitor, self.query, companions, defers=self.defers)
         self.fallbacks = [reason for assignment in self.assignments for reason in assignment.fallbacks]
 
 
@@ -61,18 +60,18 @@ class Execution:
         self._recorder = Recorder()
         self._recorder.fallbacks += fallbacks
         self._companions = Companions(self._recorder)
-        self._ready: dict[Plan, pl.DataFrame] = {}  # the results of a shared scan
+        self._ready: dict[tuple[Source, Query | None], pl.DataFrame] = {}  # the results of a shared scan
         self._awaiting: list[Source] = []
         self._error: BaseException | None = None
         self._doubted = False
 
     def collect(self, queries: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
         recorder, start = self._recorder, perf_counter()
-        planned = [_Planned(query, self._flags, self._companions) for query in queries]
+        planned = [_Planned(query, self._flags, self._companions, defers=len(queries) > 1) for query in queries]
         recorder.timings["plan"] = perf_counter() - start - sum(recorder.timings.values())
         try:
             if len(planned) > 1:
-                self._share_scans([assignment for each in planned for assignment in each.assignments])
+                planned = self._share_scans(planned)
             frames = list(map(self._answer, planned))
         finally:
             for source in self._awaiting:
@@ -90,27 +89,31 @@ class Execution:
         timings["polars"] = max(0.0, perf_counter() - start - sum(timings.values()))
         self._recorder.publish()
 
-    def _share_scans(self, assignments: list[Assignment]) -> None:
-        alike: dict[tuple[Source, int], dict[GroupsPlan, Prepared]] = {}
-        for each in assignments:
-            if each.prepared and isinstance(plan := each.prepared.plan, GroupsPlan) and plan.can_share_a_scan:
-                alike.setdefault((each.source, plan.rows), {})[plan] = each.prepared
-        for (source, rows), plans in alike.items():
-            if len(plans) > 1:
-                reader = Reader(source.table, (name for each in plans.values() for name in each.reader.names))
-                # After any of these errors, each runs on its own.
-                with suppress(PolarsMayRaiseError, UnsupportedError, DeviceMemoryError), turn(source.device):
-                    self._ready |= reader.run(partial(run_in_one_scan, list(plans)), self._recorder)
-                    strategy = " + ".join(dict.fromkeys(plan.strategy for plan in plans))
-                    reasons = [f"{len(plans)} queries share a scan", *dict.fromkeys(plan.reason for plan in plans)]
-                    self._recorder.scanned(source.backend, source.device_name, strategy, "; ".join(reasons), rows)
+    def _share_scans(self, planned: list[_Planned]) -> list[_Planned]:
+        """Run what was deferred. Queries for which that fails, or that have a table to themselves, are planned anew."""
+        deferred: dict[Source, dict[Query, None]] = {}
+        for assignment in (each for query in planned for each in query.assignments):
+            if assignment.query and not assignment.prepared:
+                deferred.setdefault(assignment.source, {})[assignment.query] = None
+        for source, queries in deferred.items():
+            with suppress(PolarsMayRaiseError, UnsupportedError, DeviceMemoryError):
+                frames = source.run_together(tuple(queries), self._recorder) if len(queries) > 1 else []
+                self._ready |= {(source, query): frame for query, frame in zip(queries, frames, strict=False)}
+        return [
+            each
+            if all(
+                part.prepared or not part.query or (part.source, part.query) in self._ready for part in each.assignments
+            )
+            else _Planned(each.query, self._flags, self._companions, defers=False)
+            for each in planned
+        ]
 
     def _answer(self, planned: _Planned) -> pl.DataFrame:
         query, flags, assignments = planned.query, planned.flags, planned.assignments
         self._recorder.fallbacks += planned.fallbacks
         for rows in planned.on_cpu:
             self._recorder.scanned("cpu", CPU_NAME, "polars", CPU_REASON, rows)
-        if all(assignment.prepared is None for assignment in assignments):
+        if all(assignment.query is None for assignment in assignments):
             for assignment in assignments:
                 self._await(assignment.source)
             # Other engines divide a morsel of one row differently, and so give other answers.
@@ -145,16 +148,16 @@ class Execution:
             raise RuntimeError("gpukit stopped the query") from None
 
     def _assign(self, visitor: Any, query: pl.LazyFrame) -> list[Assignment]:
-        return assign(visitor, query, self._companions)[0]
+        return assign(visitor, query, self._companions, defers=bool(self._ready))[0]
 
     def _run(self, assignment: Assignment) -> pl.DataFrame | None:
         """The device's result. With none, Polars is expected to pull the rows."""
-        if prepared := assignment.prepared:
-            if (frame := self._ready.get(prepared.plan)) is not None:
+        source, query = assignment.source, assignment.query
+        if query is not None:
+            if self._ready and (frame := self._ready.get((source, query))) is not None:
                 return frame.clone()
             try:
-                with turn(assignment.source.device):
-                    return assignment.source.run(prepared, self._recorder)
+                return source.run(assignment.prepared or source.prepare(query), self._recorder)
             except PolarsMayRaiseError:
                 self._doubted = True
                 self._recorder.fallbacks.append(FAILED_CAST)

@@ -1,9 +1,9 @@
 """A resident table as Polars sees it: an IO source."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from threading import Lock, get_ident
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -18,6 +18,7 @@ from gpukit.query.rows import RowsPlan
 from gpukit.query.scan import Plan, PolarsMayRaiseError
 from gpukit.query.streaming import Reader, turn
 from gpukit.query.tiers import Tiers
+from gpukit.query.together import SharedPlan
 from gpukit.run import Recorder
 from gpukit.table.arrow import to_frame
 from gpukit.table.decode import decode
@@ -52,7 +53,7 @@ class Source(Resident):
         self.awaited: dict[Recorder, int] = {}
         # While `compare` times Polars, this answers its pulls from a copy on the host.
         self.stand_in: Callable[[list[str] | None, pl.Expr | None, int | None], pl.DataFrame] | None = None
-        self._plans: OrderedDict[tuple[Query, str], Prepared] = OrderedDict()
+        self._plans: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = Lock()
 
     @staticmethod
@@ -107,11 +108,16 @@ class Source(Resident):
         return catalog.enter(self, self.lazy())
 
     def prepare(self, query: Query) -> Prepared:
-        """The plan for a query. Plans are kept for a while; their results never are."""
-        key = query, settings().strategy
-        prepared = self._plans.get(key)
+        return self._kept(
+            query, lambda forced: Prepared(chained.prepare(query, self.table, forced), self.reader(query))
+        )
+
+    def _kept[T](self, work: Hashable, prepare: Callable[[str], T]) -> T:
+        """Plans are kept for a while; their results never are."""
+        key = work, settings().strategy
+        prepared: T | None = self._plans.get(key)
         if prepared is None:
-            prepared = Prepared(chained.prepare(query, self.table, key[1]), self.reader(query))
+            prepared = prepare(key[1])
             with self._lock:
                 if self._tiers is not None:
                     self._plans[key] = prepared
@@ -145,9 +151,18 @@ class Source(Resident):
 
     def run(self, prepared: Prepared, recorder: Recorder) -> pl.DataFrame:
         plan, reader = prepared
-        frame = reader.run(plan.run, recorder)
+        with turn(self.device):
+            frame = reader.run(plan.run, recorder)
         recorder.scanned(self.backend, self.device_name, plan.strategy, plan.reason, plan.rows)
         return frame
+
+    def run_together(self, queries: tuple[Query, ...], recorder: Recorder) -> list[pl.DataFrame]:
+        """Queries that `can_share` a scan."""
+        plan = self._kept(queries, lambda forced: SharedPlan(queries, self.table, forced))
+        with turn(self.device):
+            frames = self.reader(plan.query).run(plan.run, recorder)
+        recorder.scanned(self.backend, self.device_name, plan.strategy, plan.reason, plan.rows)
+        return frames
 
     def __call__(
         self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None

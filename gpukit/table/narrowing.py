@@ -64,6 +64,8 @@ class Narrowing:
 
 def for_range(raw: np.dtype[Any], low: int, high: int) -> tuple[int, int] | None:
     """The bits and the offset for whole numbers. Floats have none unless scaling them is exact and narrower."""
+    if raw.kind == "b":
+        return 1, 0
     if raw.kind == "f" and max(-low, high) >= _MAX_SCALED:
         return None
     bits, offset = narrowest(low, high)

@@ -6,6 +6,7 @@ With CI set, a missing wgpu device is a failure, and every kernel is compiled by
 import os
 from dataclasses import replace
 from functools import cache
+from weakref import WeakValueDictionary
 
 import polars as pl
 import pytest
@@ -13,8 +14,9 @@ from hypothesis import HealthCheck, Phase, settings
 
 import gpukit as gk
 from gpukit.backends import discovery
+from gpukit.backends.memory import Memory
 from gpukit.kernels import ordering
-from gpukit.query import strategy
+from gpukit.query import catalog, strategy
 from gpukit.shader.builder import Builder
 from gpukit.shader.cuda import CudaRenderer
 
@@ -108,6 +110,15 @@ def simulator():
     """For behaviour that does not depend on the device."""
     with gk.Config(backend="simulator", strict=True):
         yield find_device("simulator")
+
+
+@pytest.fixture
+def own_memory(monkeypatch):
+    """Leaves the tables and arrays that other tests still hold out of every count and limit."""
+    monkeypatch.setattr(catalog, "_tables", WeakValueDictionary())
+    for each in discovery._found.values():
+        if not isinstance(each, str):
+            monkeypatch.setattr(each, "memory", Memory(each))
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,7 @@ import gpukit as gk
 from gpukit.query import catalog, tiers
 from gpukit.table import compaction
 
+pytestmark = pytest.mark.usefixtures("own_memory")
 x = pl.col("x")
 NAN = float("nan")
 
@@ -190,3 +191,9 @@ def test_a_table_past_the_row_limit_is_refused(anywhere, monkeypatch):
     frame = pl.DataFrame({"x": [1, 2]})
     with pytest.raises(ValueError, match="at most 3 rows"):
         gk.append(gk.upload(frame), frame)
+
+
+def test_a_device_without_64_bit_types(narrow):
+    frame = frame_of({name: ON_DEVICE[name] for name in ("Int64 limits", "Float64 cents", "String", "Boolean")})
+    table = gk.append(gk.append(gk.upload(frame.head(1)), frame.slice(1, 9).lazy()), frame.slice(10))
+    assert_identical(table.collect(), frame)

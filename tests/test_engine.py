@@ -8,6 +8,7 @@ import gpukit as gk
 from gpukit.backends import discovery
 from gpukit.query import engine, hook, prediction
 
+pytestmark = pytest.mark.usefixtures("own_memory")
 x, key, row = pl.col("x"), pl.col("key"), pl.int_range(2000)
 FRAME = pl.select(x=row * 2**33, key=(row % 7).cast(pl.String), unused=row.sqrt())
 NAMES = pl.DataFrame({"key": ["1", "2"], "name": ["one", "two"]})

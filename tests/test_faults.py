@@ -16,6 +16,7 @@ from oracle import assert_same
 import gpukit as gk
 from gpukit.backends import discovery, ledger
 
+pytestmark = pytest.mark.usefixtures("own_memory")
 x, row = pl.col("x"), pl.int_range(20_000)
 FRAME = pl.select(x=(row + 1).sqrt(), key=(row % 7).cast(pl.String))
 

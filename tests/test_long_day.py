@@ -12,6 +12,7 @@ from oracle import assert_same
 import gpukit as gk
 from gpukit.query import tiers
 
+pytestmark = pytest.mark.usefixtures("own_memory")
 n, f, s, flag = pl.col("n"), pl.col("f"), pl.col("s"), pl.col("flag")
 VALUES = {
     ("n", pl.Int64): st.integers(0, 9) | st.integers(-(2**40), 2**40),
@@ -99,10 +100,8 @@ class LongDay(RuleBasedStateMachine):
 
 def test_a_long_day(device, monkeypatch):
     monkeypatch.setattr(tiers, "_FRESH_FRAMES", 2)
-    gc.collect()
-    used = device.memory.used
     run_state_machine_as_test(LongDay, settings=settings(max_examples=12, stateful_step_count=25))
-    assert device.memory.used <= used
+    assert device.memory.used == 0
 
 
 def test_rounds_of_upload_query_and_drop_keep_nothing(simulator):

@@ -12,6 +12,7 @@ import gpukit as gk
 from gpukit.backends.buffer import padded
 from gpukit.backends.memory import Memory
 
+pytestmark = pytest.mark.usefixtures("own_memory")
 x, key, row = pl.col("x"), pl.col("key"), pl.int_range(60_000)
 FRAME = pl.select(
     x=(row + 1).sqrt(),

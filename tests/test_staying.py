@@ -11,6 +11,7 @@ import gpukit as gk
 from gpukit.query import batches
 from gpukit.table import compaction, short_text, store
 
+pytestmark = pytest.mark.usefixtures("own_memory")
 x, key, row = pl.col("x"), pl.col("key"), pl.int_range(500)
 A = pl.select(x=row, key=(row % 4).cast(pl.String), price=row / 4, day=(row % 40).cast(pl.Date))
 B = pl.select(

@@ -152,9 +152,7 @@ def _host_copies(query: pl.LazyFrame) -> dict[Source, pl.DataFrame]:
             needed.setdefault(source, set()).update(visitor.get_schema() or list(source.schema)[:1])
     with Config(strategy="auto", strict=False):
         return {
-            source: source.lazy()
-            .select(pl.nth([at for at, name in enumerate(source.schema) if name in names]))
-            .collect()
+            source: source.lazy().select(pl.nth([at for at, name in enumerate(source.schema) if name in names])).collect()
             for source, names in needed.items()
         }
 

@@ -104,11 +104,14 @@ class Program:
         for index in () if root in built else self._query.needed([root], stop=built):
             if index not in built:
                 node, name = self._query.nodes[index], column_name(index)
-                built[index] = _applied(self._steps, node, [built[arg] for arg in node.args], name)
+                built[index] = self._written(node, [built[arg] for arg in node.args], name)
                 if node.args and not self._has_inputs:  # constants that build on each other could double in size
                     self._steps.append(methodcaller("with_columns", built[index].alias(name)))
                     built[index] = pl.col(name)
         return built[root]
+
+    def _written(self, node: Node, args: Sequence[pl.Expr], name: str) -> pl.Expr:
+        return _applied(self._steps, node, args, name)
 
     def run(self, frame: pl.DataFrame) -> pl.DataFrame:
         result = _through(self._steps, frame)

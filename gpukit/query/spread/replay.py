@@ -1,0 +1,160 @@
+"""Has Polars run a part's share of a query, on rows that are on the host."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import and_, methodcaller
+
+import polars as pl
+
+from gpukit.query.host import Program, column_name
+from gpukit.query.plan import Node, Query, unsupported
+from gpukit.query.scan import PolarsMayRaiseError
+from gpukit.table.arrow import to_frame
+
+_ROW = "row"
+
+
+def _sum(node: Node, x: pl.Expr) -> pl.Expr:
+    total = x.cast(node.dtype).sum()
+    return pl.when(x.count() > 0).then(total) if node.option else total
+
+
+def _top_k(node: Node, x: pl.Expr) -> pl.Expr:
+    descending, nulls_last, length = node.option
+    return x.sort(descending=descending, nulls_last=nulls_last).slice(0, length).implode()
+
+
+# The aggregates that partial states are made of. Each takes the node and its operands.
+REDUCTIONS: dict[str, Callable[..., pl.Expr]] = {
+    "len": lambda _, x: x.len(),
+    "count": lambda _, x: x.count(),
+    "null_count": lambda _, x: x.null_count(),
+    "has_nulls": lambda _, x: x.has_nulls(),
+    "sum": _sum,
+    "mean": lambda node, x: x.cast(node.dtype).mean(),
+    "min": lambda node, x: x.nan_min() if node.option else x.min(),
+    "max": lambda node, x: x.nan_max() if node.option else x.max(),
+    "first": lambda _, x: x.first(),
+    "last": lambda _, x: x.last(),
+    "first_non_null": lambda _, x: x.first(ignore_nulls=True),
+    "last_non_null": lambda _, x: x.last(ignore_nulls=True),
+    "any": lambda node, x: x.any(ignore_nulls=node.option),
+    "all": lambda node, x: x.all(ignore_nulls=node.option),
+    "var": lambda node, x: x.cast(node.dtype).var(ddof=node.option),
+    "cov": lambda node, x, y: pl.cov(x.cast(node.dtype), y.cast(node.dtype), ddof=node.option),
+    "top_k": _top_k,
+}
+
+
+def _given_bin(node: Node, x: pl.Expr) -> pl.Expr:
+    edges = node.option
+    below = pl.lit(pl.Series(edges[1:-1], dtype=pl.Float64)).search_sorted(x, side="left")
+    return pl.when(x.is_between(edges[0], edges[-1])).then(below)
+
+
+def _even_bin(node: Node, x: pl.Expr, lowest: pl.Expr, highest: pl.Expr) -> pl.Expr:
+    """A guess, put right by the edges on either side, which are rounded as those of `hist` are."""
+    bins, margin = node.option, pl.when(lowest < highest).then(0.0).otherwise(0.5)
+    start, stop = lowest - margin, highest + margin
+    # Polars would multiply by the reciprocal of a literal.
+    width = pl.when(lowest < highest).then(highest - lowest).otherwise(1.0) / (lowest.is_null() + float(bins))
+    guess = (bins / (stop - start) * (x - start)).fill_nan(0).floor().clip(0, bins - 1)
+    found = guess - (x <= guess * width + start) + (x > (guess + 1) * width + start)
+    return pl.when(x.is_between(start, stop) & x.is_not_nan()).then(found.clip(0, bins - 1).cast(node.dtype))
+
+
+# What no Polars function stands for. Each takes the node and its operands.
+_SPELLED_OUT: dict[str, Callable[..., pl.Expr]] = {
+    "joined": lambda *_: pl.lit(True),
+    "looked_up": lambda node, _: pl.col(node.option),
+    "valid_if": lambda _, x, condition: pl.when(condition).then(x),
+    "given_bin": _given_bin,
+    "even_bin": _even_bin,
+}
+
+
+def grouped(rows: pl.LazyFrame, keys: Sequence[str], aggregates: list[pl.Expr], ordered: str | None) -> pl.LazyFrame:
+    """Groups in the order of their "last" rows, or else of their first. A key is that row's, which tells zeros apart."""
+    if not keys:
+        return rows.select(aggregates)
+    if ordered != "last":
+        return rows.group_by(keys, maintain_order=True).agg(aggregates)
+    groups = rows.with_row_index("place").group_by(pl.col(keys).name.prefix("by_"))
+    return groups.agg(*aggregates, pl.col(*keys, "place").last()).sort("place")
+
+
+class _Replay(Program):
+    """Its inputs are the query's columns and the rows' numbers, which may be positions in a slice."""
+
+    def __init__(self, query: Query, inputs: Sequence[int], lookups: Sequence[pl.DataFrame]) -> None:
+        self._lookups = lookups
+        super().__init__(query, inputs, query.outputs, selects=True)
+
+    def _select(self) -> None:
+        super()._select()
+        query = self._query
+        if query.keys is None:
+            return
+        keys = list(map(self._column, query.keys))
+        names = {at: column_name(at) for _, at in query.outputs}
+        aggregates = [self._aggregate(query.nodes[at]).alias(name) for at, name in names.items() if name not in keys]
+        self._steps.append(lambda rows: grouped(rows, keys, aggregates, query.ordered))
+        self._built = {at: pl.col(name) for at, name in names.items()}
+
+    def _column(self, index: int) -> str:
+        """The name of a column with the node's value for every row, even if it is a constant."""
+        return self._added(column_name(index), self._expression(index))
+
+    def _added(self, name: str, value: pl.Expr) -> str:
+        self._steps.append(methodcaller("with_columns", value.alias(name)))
+        return name
+
+    def _aggregate(self, node: Node) -> pl.Expr:
+        if not node.conditions:
+            operands = [pl.col(self._column(at)) for at in node.args] or [pl.col(_ROW)]
+        else:
+            holds = reduce(and_, map(self._expression, node.conditions))
+            taken = pl.col(self._added(f"taken{len(self._steps)}", holds))
+            # Under `when`, a cast fails only on the rows that are taken.
+            values = [pl.when(taken).then(self._expression(at)) for at in node.args] or [taken]
+            operands = [pl.col(self._added(f"value{len(self._steps)}", each)).filter(taken) for each in values]
+        return REDUCTIONS[node.op](node, *operands).cast(node.dtype)
+
+    def _written(self, node: Node, args: Sequence[pl.Expr], name: str) -> pl.Expr:
+        if node.op == "slot":
+            return self._joined(node, args, name)
+        if node.op == "to_physical" and self._query.nodes[node.args[0]].dtype == pl.Categorical:
+            raise unsupported(node.op, pl.Categorical())  # each process numbers categories as it meets them
+        return _SPELLED_OUT[node.op](node, *args) if node.op in _SPELLED_OUT else super()._written(node, args, name)
+
+    def _joined(self, node: Node, args: Sequence[pl.Expr], name: str) -> pl.Expr:
+        """A left join with the lookup, whose first columns are its keys."""
+        lookup = self._lookups[node.option.level]
+        ours = [self._added(f"key{len(self._steps)}", each) for each in args or [pl.lit(True)]]
+        theirs = lookup.lazy().rename(dict(zip(lookup.columns[: len(args)], ours, strict=False)))
+        theirs = theirs.with_columns(pl.lit(True).alias(each) for each in ([name] if args else [name, *ours]))
+        self._steps.append(methodcaller("join", theirs, ours, "left", nulls_equal=True, maintain_order="left_right"))
+        return pl.col(name)
+
+
+def replay(query: Query, frame: pl.DataFrame, lookups: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """The result of a query whose aggregates are its outputs. `lookups` has a frame for each level of slots."""
+    frame = (frame if query.source is None else replay(query.source, frame, lookups)).slice(0, query.limit)
+    kinds = ("column", "row_number", "in_slice")
+    inputs = {at: node for at, node in enumerate(query.nodes) if node.op in kinds}
+    columns = {column_name(at): _input(node, frame) for at, node in inputs.items()}
+    columns[_ROW] = pl.Series([True]).new_from_index(0, frame.height)
+    try:
+        return _Replay(query, list(inputs), lookups).run(to_frame(columns, frame.height))
+    except pl.exceptions.PolarsError:  # its message would name our columns, not the user's
+        raise PolarsMayRaiseError from None
+
+
+def _input(node: Node, frame: pl.DataFrame) -> pl.Series:
+    if node.op == "column":
+        return frame.get_column(node.option)
+    numbers = pl.int_range(frame.height, dtype=pl.UInt32, eager=True)
+    if node.op == "row_number":
+        return numbers
+    start, length = node.option
+    return numbers.is_between(start, start + length, closed="left")

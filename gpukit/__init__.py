@@ -17,11 +17,12 @@ from gpukit.kernels.custom import kernel
 from gpukit.query.append import append
 from gpukit.query.arrays import to_device
 from gpukit.query.compare import Comparison, compare
+from gpukit.query.distribute import distribute
 from gpukit.query.engine import Engine
 from gpukit.query.explain import explain
 from gpukit.query.residents import free, memory
 from gpukit.query.upload import upload
-from gpukit.run import Run, history, last_run
+from gpukit.run import Run, Share, history, last_run
 
 __all__ = [
     "Array",
@@ -34,12 +35,14 @@ __all__ = [
     "KernelError",
     "NoDeviceError",
     "Run",
+    "Share",
     "TransferError",
     "Transfers",
     "UnsupportedError",
     "append",
     "compare",
     "devices",
+    "distribute",
     "explain",
     "free",
     "history",

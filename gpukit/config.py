@@ -1,14 +1,25 @@
 """Process-wide settings. They are not per thread, since Polars calls gpukit from its own."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from numbers import Real
 from types import EllipsisType
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 BACKENDS = ("auto", "cuda", "wgpu", "simulator", "cpu")
 STRATEGIES = ("auto", "single_pass", "multi_pass", "histogram", "hash", "sort")
+
+
+@runtime_checkable
+class Listed(Protocol):
+    """An entry of `gpukit.devices()`."""
+
+    @property
+    def backend(self) -> str: ...
+
+    @property
+    def index(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -17,6 +28,7 @@ class Settings:
     strategy: str = "auto"
     strict: bool = False
     memory_limit: int | None = None
+    devices: str | tuple[Listed, ...] | None = None
 
 
 _settings = Settings()
@@ -57,6 +69,17 @@ def _byte_count(value: Any) -> int:
     return int(float(value))
 
 
+def _devices(value: Any) -> str | tuple[Listed, ...]:
+    if isinstance(value, str):
+        return _one_of("devices", value, ("all",))
+    entries = tuple(value) if isinstance(value, Iterable) else (value,)
+    if strangers := [each for each in entries if not isinstance(each, Listed)]:
+        raise TypeError(f'devices must be "all", entries of gpukit.devices() or None, not {strangers[0]!r}')
+    if not entries:
+        raise ValueError("devices must name at least one device")
+    return entries
+
+
 class Config:
     """Change gpukit's settings: a call sets them, a `with` block restores them on exit.
 
@@ -68,8 +91,10 @@ class Config:
         strict: Raise `UnsupportedError` where a query would hand its rows to Polars.
         memory_limit: The most bytes that gpukit holds on each device, or `None` for no limit. What
             does not fit moves to host memory, and queries stream it from there.
+        devices: The devices over which later uploads are spread: "all" GPUs, some entries of
+            `gpukit.devices()`, or `None` for just the backend's. An entry may be named several times.
 
-    A setting that is left out keeps its value.
+    A setting that is left out keeps its value, except that a `backend` alone replaces the `devices`.
     """
 
     def __init__(
@@ -79,6 +104,7 @@ class Config:
         strategy: str | None = None,
         strict: bool | None = None,
         memory_limit: float | EllipsisType | None = ...,
+        devices: str | Iterable[Listed] | EllipsisType | None = ...,
     ) -> None:
         self._changes: dict[str, Any] = {}
         if backend is not None:
@@ -91,6 +117,8 @@ class Config:
             self._changes["strict"] = strict
         if memory_limit is not ...:
             self._changes["memory_limit"] = None if memory_limit is None else _byte_count(memory_limit)
+        if devices is not ...:
+            self._changes["devices"] = None if devices is None else _devices(devices)
         # What each open block restores. The first began with this call.
         self._before, self._was_entered = [_settings], False
         self._apply()
@@ -99,7 +127,8 @@ class Config:
         global _settings
         before = _settings
         try:
-            _adopt(replace(before, **self._changes))
+            kept = replace(before, devices=None) if "backend" in self._changes else before
+            _adopt(replace(kept, **self._changes))
         except BaseException:  # spilling was interrupted, and no block will restore the settings
             _settings = before
             raise

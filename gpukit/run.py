@@ -1,11 +1,28 @@
 """The record of what ran where."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 STAGES = ("plan", "compile", "upload", "kernel", "download", "polars")
 HISTORY_LENGTH = 256
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one of several devices did in a run.
+
+    Attributes:
+        device: Its name, with its place in the table or the address of its worker.
+        rows: Rows scanned.
+        seconds: Its own wall time.
+        bytes_returned: The size of the results that it handed over to be merged.
+    """
+
+    device: str
+    rows: int
+    seconds: float
+    bytes_returned: int
 
 
 @dataclass(frozen=True)
@@ -25,6 +42,8 @@ class Run:
         bytes_downloaded: Bytes copied from the device.
         fallbacks: Every reason why Polars processed rows.
         sources: The source of each kernel that was launched.
+        shares: Each device's rows and time, if the data is spread over devices or workers. The
+            timings are then those of the slowest, and "polars" has the merge and the network.
     """
 
     backend: str
@@ -38,6 +57,7 @@ class Run:
     bytes_downloaded: int
     fallbacks: tuple[str, ...]
     sources: tuple[str, ...] = field(repr=False)
+    shares: tuple[Share, ...] = ()
 
 
 _history: deque[Run] = deque(maxlen=HISTORY_LENGTH)
@@ -45,6 +65,8 @@ _history: deque[Run] = deque(maxlen=HISTORY_LENGTH)
 
 class Recorder:
     """Collects the figures of a `Run` while its query is under way."""
+
+    shares: tuple[Share, ...] = ()
 
     def __init__(self) -> None:
         self.scans: list[tuple[str, str, str, str]] = []
@@ -60,18 +82,40 @@ class Recorder:
         self.scans.append((backend, device, strategy, reason))
         self.rows += rows
 
+    def absorb(self, others: Sequence["Recorder"]) -> None:
+        """Take on the costs of work that was done side by side, but not its scans."""
+        for stage, seconds in max((each.timings for each in others), key=lambda spent: sum(spent.values())).items():
+            self.timings[stage] += seconds
+        for each in others:
+            self.bytes_read += each.bytes_read
+            self.bytes_uploaded += each.bytes_uploaded
+            self.bytes_downloaded += each.bytes_downloaded
+            self.fallbacks += each.fallbacks
+            self.sources += each.sources
+
     def publish(self) -> None:
         """Add the run to the history, if it scanned a table. Several scans are listed in turn."""
         if not self.scans:
             return
-        backend, device, strategy, reason = (
-            self.scans[0]
-            if len(self.scans) == 1
-            else (" + ".join(dict.fromkeys(part)) for part in zip(*self.scans, strict=True))
-        )
+        scan = self.scans[0] if len(self.scans) == 1 else map(listing, zip(*self.scans, strict=True))
+        backend, device, strategy, reason = scan
         moved = self.bytes_read, self.bytes_uploaded, self.bytes_downloaded
         fallbacks, sources = tuple(dict.fromkeys(self.fallbacks)), tuple(dict.fromkeys(self.sources))
-        _history.append(Run(backend, device, strategy, reason, self.rows, self.timings, *moved, fallbacks, sources))
+        shares = self.shares and _by_device(self.shares)
+        _history.append(
+            Run(backend, device, strategy, reason, self.rows, self.timings, *moved, fallbacks, sources, shares)
+        )
+
+
+def listing(names: Iterable[str]) -> str:
+    return " + ".join(dict.fromkeys(names))
+
+
+def _by_device(shares: Iterable[Share]) -> tuple[Share, ...]:
+    figures: dict[str, list[tuple[int, float, int]]] = {}
+    for each in shares:
+        figures.setdefault(each.device, []).append((each.rows, each.seconds, each.bytes_returned))
+    return tuple(Share(device, *map(sum, zip(*own, strict=True))) for device, own in figures.items())
 
 
 def last_run() -> Run | None:

@@ -7,7 +7,7 @@ import polars as pl
 
 import gpukit as gk
 
-_SCAN = re.compile(r"^[\d,]+ rows on (\w+):", re.MULTILINE)
+_SCAN = re.compile(r"^[\d,]+ rows on ([\w +]+):", re.MULTILINE)
 
 
 def is_table(data: object) -> bool:

@@ -52,6 +52,8 @@ class Report:
             )
         if run.backend != "cpu":
             facts["Moved"] = f"{size(run.bytes_uploaded)} to the device, {size(run.bytes_downloaded)} back"
+        for number, share in enumerate(run.shares, 1):
+            facts[f"Device {number}"] = f"{share.rows:,} rows in {duration(share.seconds)} on {share.device}"
         if isinstance(both := self.subject, gk.Comparison):
             theirs = f"Polars {duration(both.cpu_seconds)} ({both.cpu_engine} engine)"
             facts["Compared"] = f"gpukit {duration(both.seconds)}, {theirs}"

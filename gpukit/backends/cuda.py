@@ -81,14 +81,9 @@ def _host_bytes() -> int:
 class CudaDevice(Device):
     upload_rate = 25e9  # staged through pinned memory by 8 threads or more, over PCIe 5
 
-    def __init__(self) -> None:
-        try:
-            runtime.getDeviceCount()
-        except runtime.CUDARuntimeError as error:
-            raise NoDeviceError(
-                f"CUDA found no NVIDIA GPU with a driver for CUDA 13 (version 580 or later): {error}"
-            ) from error
-        card = runtime.getDeviceProperties(runtime.getDevice())
+    def __init__(self, index: int, cards: int) -> None:
+        self.index, self.cards = index, cards
+        card = runtime.getDeviceProperties(index)
         self._architecture = 10 * card["major"] + card["minor"]
         try:  # this also loads NVRTC, so that the first query does not wait for it
             compile_source("__global__ void empty() {}", self._architecture)
@@ -167,7 +162,7 @@ class CudaDevice(Device):
         return Program(source, kernel.buffers, (function, parameters, kernel.shared_bytes))
 
     def queue(self, recorder: Recorder) -> Queue:
-        return _CudaQueue(self, recorder)
+        return CudaQueue(self, recorder)
 
     def _staging(self, nbytes: int) -> Bytes:
         pinned = self._stagings.take(nbytes)
@@ -178,13 +173,15 @@ class CudaDevice(Device):
         data = np.empty(nbytes, np.uint8)
 
         def read(start: int) -> None:
-            block = data[start : start + _BLOCK_BYTES]
-            staging = self._staging(_BLOCK_BYTES)[: len(block)]
-            runtime.memcpy(staging.ctypes.data, address + start, len(block), runtime.memcpyDeviceToHost)
-            np.copyto(block, staging)
+            self._read_block(address + start, data[start : start + _BLOCK_BYTES])
 
         parallel_map(read, range(0, nbytes, _BLOCK_BYTES))
         return data
+
+    def _read_block(self, address: int, block: Bytes) -> None:
+        staging = self._staging(_BLOCK_BYTES)[: len(block)]
+        runtime.memcpy(staging.ctypes.data, address, len(block), runtime.memcpyDeviceToHost)
+        np.copyto(block, staging)
 
     def _write(self, buffer: Buffer, offset: int, data: Bytes) -> None:
         try:
@@ -193,7 +190,7 @@ class CudaDevice(Device):
             raise self.explain(error) from error
 
 
-class _CudaQueue(Queue):
+class CudaQueue(Queue):
     device: CudaDevice
     _marks: tuple[int, int] | None = None  # events that order the two streams
     _in_flight: Sequence[tuple[Buffer, Bytes]] = ()  # kept alive until they are copied

@@ -68,6 +68,7 @@ class Program:
 
 class Device(ABC):
     upload_rate = 2.5e9  # bytes a second, from ordinary host memory; this is wgpu's on an H200
+    index, cards = 0, 1  # its number among the backend's devices, and how many those are
 
     def __init__(self, backend: str, name: str, capabilities: Capabilities, *, emulated: bool = False) -> None:
         self.backend, self.capabilities, self.emulated = backend, capabilities, emulated
@@ -143,6 +144,12 @@ def _enforce(limit: int) -> None:
     for device in list(_devices):
         if not device.fault:
             device.memory.enforce(limit)
+
+
+def trim_all() -> None:
+    for device in list(_devices):
+        if not device.fault:
+            device.trim()
 
 
 def _disown() -> None:

@@ -53,6 +53,10 @@ class Memory:
         """The size of the pieces in which work should be done. It is infinite if nothing bounds it."""
         return self._budget() * _PIECE_SHARE
 
+    def room(self) -> float:
+        """The bytes that may yet be taken. It is infinite if nothing bounds them."""
+        return self._budget() - self.used
+
     def _budget(self) -> float:
         limit = settings().memory_limit
         return min(self.used + self._device.free_bytes(), inf if limit is None else limit)

@@ -4,9 +4,12 @@ from typing import Any
 
 import polars as pl
 
+from gpukit.errors import UnsupportedError
 from gpukit.query import catalog, hook
 from gpukit.query.on_cpu import CpuTable
 from gpukit.query.source import Source
+from gpukit.query.spread.local import LocalParts
+from gpukit.query.spread.table import SpreadTable
 from gpukit.query.upload import as_frame, resident_result, send
 from gpukit.table.compaction import check_length
 
@@ -23,6 +26,12 @@ def append(table: pl.LazyFrame, rows: Any) -> pl.LazyFrame:
     """
     resident = catalog.behind(table, "append")
     hook.install()
+    if isinstance(resident, SpreadTable):
+        if not isinstance(parts := resident.parts, LocalParts):
+            raise UnsupportedError("append cannot add to a distributed table; distribute the new rows, and pl.concat")
+        frame = _conformed(as_frame(rows, "append"), resident.schema)
+        check_length(resident.rows + frame.height)
+        return SpreadTable(parts.plus(frame), resident.schema).listed()
     if isinstance(resident, Source) and isinstance(rows, pl.LazyFrame) and _has_schema(rows, resident.schema):
         new = resident_result(rows, resident.device) or send(rows, resident.device, "append")
         return Source(resident.tiers.plus_table(new.table), resident.schema).listed()

@@ -14,7 +14,7 @@ from gpukit.kernels.rows import Rows, Segment
 from gpukit.kernels.transcode import place
 from gpukit.query.concat import Recoding
 from gpukit.query.streaming import Reader, turn
-from gpukit.query.upload import resident_result
+from gpukit.query.upload import as_frame, resident_result
 from gpukit.run import Recorder
 from gpukit.shader.types import U32
 from gpukit.table.arrow import PHYSICAL, WIDE
@@ -33,7 +33,7 @@ def to_device(data: ArrayLike | pl.LazyFrame) -> Array:
         return array.to_device(data)
     name = _only_column(data.collect_schema())
     if (source := resident_result(data)) is None:
-        series = data.collect().to_series()
+        series = as_frame(data, "to_device").to_series()
         if series.has_nulls():
             raise _nulls(name)
         return array.store(current_device(), series.to_numpy())

@@ -10,7 +10,7 @@ from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import translate
 from gpukit.query.companions import Companions
 from gpukit.query.plan import Query
-from gpukit.query.source import Prepared, Source
+from gpukit.query.scannable import Scannable
 from gpukit.query.strategy import StrategyError
 from gpukit.query.together import can_share
 
@@ -21,14 +21,14 @@ LAZY_SINK = "Polars runs the whole plan of a sink made with lazy=True"
 class Assignment:
     """Who works on one scan. With no `query`, Polars pulls the rows from the source itself."""
 
-    sources: tuple[Source, ...]  # the table that is scanned, and then those that are looked up
+    sources: tuple[Scannable[Any], ...]  # the table that is scanned, and then those that are looked up
     fallbacks: list[str]
     node: int | None = None
     query: Query | None = None
-    prepared: Prepared | None = None  # none if it was deferred, to be prepared with the others that share its scan
+    prepared: Any = None  # none if it was deferred, to be prepared with the others that share its scan
 
     @property
-    def source(self) -> Source:
+    def source(self) -> Scannable[Any]:
         return self.sources[0]
 
 
@@ -48,8 +48,8 @@ def assign(
     def is_taken_in(path: list[int]) -> bool:
         return any(path[1:][-len(each) :] == each for each in joined)
 
-    for source, path in list(translate.scans(visitor, Source)):
-        if not isinstance(source, Source):
+    for source, path in list(translate.scans(visitor, Scannable)):
+        if not isinstance(source, Scannable):
             on_cpu.append(source)
         elif _ends_in_sink(visitor, path[-1], query):  # Polars panics on a replaced node under one
             found.append((path, Assignment((source,), [LAZY_SINK])))
@@ -68,10 +68,17 @@ def assign(
 
 
 def assign_scan(
-    visitor: Any, source: Source, path: list[int], query: pl.LazyFrame, companions: Companions, *, defers: bool = False
+    visitor: Any,
+    source: Scannable[Any],
+    path: list[int],
+    query: pl.LazyFrame,
+    companions: Companions,
+    *,
+    defers: bool = False,
 ) -> Assignment:
     try:
-        return _largest_part(source, translate.chain(visitor, source, path, query, companions), defers)
+        chain = translate.chain(visitor, source, path, query, source.provider or companions)
+        return _largest_part(source, chain, defers)
     except DeviceMemoryError as error:  # for rows that were appended, or for a concat
         if settings().strict:
             raise
@@ -83,7 +90,7 @@ def _ends_in_sink(visitor: Any, root: int, query: pl.LazyFrame) -> bool:
     return not visitor.get_schema() and query.explain(optimized=False).startswith("SINK")
 
 
-def _largest_part(source: Source, chain: translate.Chain, defers: bool) -> Assignment:
+def _largest_part(source: Scannable[Any], chain: translate.Chain, defers: bool) -> Assignment:
     fallbacks = [chain.obstacle] if chain.obstacle else []
     for stage in reversed(chain.stages):
         try:

@@ -20,7 +20,7 @@ def store_in_batches(scan: pl.LazyFrame, device: Device, *, is_countable: bool) 
     """If it `is_countable`, the files' metadata gives its length."""
     from tqdm.auto import tqdm
 
-    schema, total = scan.collect_schema(), _length(scan) if is_countable else None
+    schema, total = scan.collect_schema(), count_rows(scan) if is_countable else None
     rows = max(_LEAST_ROWS, _BATCH_VALUES // max(len(schema), 1))
     table: Table | None = None
     with tqdm(desc="upload", total=total, unit=" rows", unit_scale=True, delay=_PATIENCE, leave=False) as progress:
@@ -32,7 +32,7 @@ def store_in_batches(scan: pl.LazyFrame, device: Device, *, is_countable: bool) 
     return table or store(schema.to_frame(), device)
 
 
-def _length(scan: pl.LazyFrame) -> int:
+def count_rows(scan: pl.LazyFrame) -> int:
     try:
         rows: int = scan.select(pl.len()).collect(engine="streaming").item()
     except pl.exceptions.ComputeError as error:

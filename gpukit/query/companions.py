@@ -58,6 +58,11 @@ class Companions:
         self._recorder.timings["upload"] += perf_counter() - start
         return source
 
+    def reached(self, resident: Source, table: object) -> Source:
+        if not isinstance(table, Source) or table.device is not resident.device:
+            raise UnsupportedError("the sides of a join or a concat are on different devices")
+        return table
+
     def united(self, sources: Sequence[Source], names: tuple[str, ...]) -> Source:
         return unions.of_columns(sources, names, self._recorder)
 

@@ -14,7 +14,7 @@ from gpukit.config import Config
 from gpukit.errors import GpukitError
 from gpukit.query import translate
 from gpukit.query.engine import Engine
-from gpukit.query.source import Source
+from gpukit.query.scannable import Scannable
 from gpukit.run import Run, last_run
 
 _REPEATS = 5
@@ -141,24 +141,26 @@ def _on_cpu(query: pl.LazyFrame) -> list[tuple[str, float, pl.DataFrame]]:
     return trials
 
 
-def _host_copies(query: pl.LazyFrame) -> dict[Source, pl.DataFrame]:
+def _host_copies(query: pl.LazyFrame) -> dict[Scannable[Any], pl.DataFrame]:
     visitor = translate.visit(query, pl.QueryOptFlags(predicate_pushdown=False))
     if problem := translate.version_problem(visitor):
         raise GpukitError(problem)
-    needed: dict[Source, set[str]] = {}
-    for source, path in list(translate.scans(visitor, Source)):
-        if isinstance(source, Source):
+    needed: dict[Scannable[Any], set[str]] = {}
+    for source, path in list(translate.scans(visitor, Scannable)):
+        if isinstance(source, Scannable):
             visitor.set_node(path[0])
             needed.setdefault(source, set()).update(visitor.get_schema() or list(source.schema)[:1])
     with Config(strategy="auto", strict=False):
         return {
-            source: source.lazy().select(pl.nth([at for at, name in enumerate(source.schema) if name in names])).collect()
+            source: source.lazy()
+            .select(pl.nth([at for at, name in enumerate(source.schema) if name in names]))
+            .collect()
             for source, names in needed.items()
         }
 
 
 @contextmanager
-def _served(copies: dict[Source, pl.DataFrame]) -> Iterator[None]:
+def _served(copies: dict[Scannable[Any], pl.DataFrame]) -> Iterator[None]:
     """Meanwhile, Polars' pulls are answered from the host."""
 
     def serve(frame: pl.DataFrame, columns: list[str] | None, keep: pl.Expr | None, limit: int | None) -> pl.DataFrame:

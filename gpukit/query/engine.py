@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, Never
 
 import polars as pl
 
@@ -15,7 +15,7 @@ from gpukit.query import hook, translate
 from gpukit.query.assignment import Assignment, assign_scan
 from gpukit.query.execute import Execution
 from gpukit.query.prediction import Estimate
-from gpukit.query.source import Source
+from gpukit.query.scannable import Scannable
 from gpukit.run import Recorder
 
 # Polars is done with fewer rows before a device has received them and planned the query.
@@ -51,7 +51,7 @@ class Engine(hook.Hook):
         visitor = translate.visit(lf, flags)
         if problem := translate.version_problem(visitor):
             return self._in_polars(lf, flags, recorder, problem, 0)
-        inputs = translate.inputs(visitor, Source)
+        inputs = translate.inputs(visitor, Scannable)
         if inputs.resident or inputs.has_cpu_table:
             return Execution(flags, self._previous).collect([lf])[0]
         if inputs.largest is None:
@@ -132,6 +132,9 @@ class _Outlines:
         self.frames.append(frame)
         return _Outline(dict(zip(frame.columns, frame.dtypes, strict=True)), frame.height)
 
+    def reached(self, _resident: object, _table: object) -> Never:
+        raise AssertionError("a query that reads an uploaded table is never outlined")
+
     def united(self, sources: Sequence[_Outline], _names: tuple[str, ...]) -> _Outline:
         return _Outline(sources[0].schema, sum(source.rows for source in sources))
 
@@ -157,7 +160,7 @@ class _Uploading(Execution):
         return frame
 
     def _assign(self, visitor: Any, query: pl.LazyFrame) -> list[Assignment]:
-        path = translate.inputs(visitor, Source).largest
+        path = translate.inputs(visitor, Scannable).largest
         assert path is not None
         try:
             source = self._companions.upload(translate.frame_at(visitor, path[0]), self._device)

@@ -19,7 +19,7 @@ from gpukit.query.assignment import LAZY_SINK, Assignment, assign
 from gpukit.query.companions import Companions
 from gpukit.query.plan import Query
 from gpukit.query.scan import FAILED_CAST, PolarsMayRaiseError
-from gpukit.query.source import Source
+from gpukit.query.scannable import Scannable
 from gpukit.run import Recorder
 
 CPU_REASON = "the table is on the CPU: there is no GPU, or the cpu backend was asked for"
@@ -60,8 +60,8 @@ class Execution:
         self._recorder = Recorder()
         self._recorder.fallbacks += fallbacks
         self._companions = Companions(self._recorder)
-        self._ready: dict[tuple[Source, Query | None], pl.DataFrame] = {}  # the results of a shared scan
-        self._awaiting: list[Source] = []
+        self._ready: dict[tuple[Scannable[Any], Query | None], pl.DataFrame] = {}  # the results of a shared scan
+        self._awaiting: list[Scannable[Any]] = []
         self._error: BaseException | None = None
         self._doubted = False
 
@@ -91,7 +91,7 @@ class Execution:
 
     def _share_scans(self, planned: list[_Planned]) -> list[_Planned]:
         """Run what was deferred. Queries for which that fails, or that have a table to themselves, are planned anew."""
-        deferred: dict[Source, dict[Query, None]] = {}
+        deferred: dict[Scannable[Any], dict[Query, None]] = {}
         for assignment in (each for query in planned for each in query.assignments):
             if assignment.query and not assignment.prepared:
                 deferred.setdefault(assignment.source, {})[assignment.query] = None
@@ -169,6 +169,6 @@ class Execution:
             self._await(source)
         return None
 
-    def _await(self, source: Source) -> None:
+    def _await(self, source: Scannable[Any]) -> None:
         source.awaited[self._recorder] = get_ident()
         self._awaiting.append(source)

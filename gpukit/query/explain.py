@@ -2,11 +2,13 @@
 
 import polars as pl
 
+from gpukit.errors import UnsupportedError
 from gpukit.query import hook, translate
 from gpukit.query.assignment import assign
 from gpukit.query.companions import Companions
 from gpukit.query.execute import CPU_REASON
-from gpukit.query.source import BYPASSED
+from gpukit.query.scan import FAILED_CAST, PolarsMayRaiseError
+from gpukit.query.scannable import BYPASSED
 from gpukit.run import Recorder
 
 
@@ -24,7 +26,8 @@ def explain(query: pl.LazyFrame) -> str:
 
     It lists every reason for which rows would go to Polars. The query is not run, but the tables
     that it scans are made, since the plan depends on their values: a joined frame is uploaded,
-    appended rows are encoded, and the parts of a concat are put together.
+    appended rows are encoded, and the parts of a concat are put together. For a table on
+    several devices, so are the lookups of its joins and windows.
     """
     if not isinstance(query, pl.LazyFrame):
         raise TypeError(f"explain takes a Polars LazyFrame, not {type(query).__name__}")
@@ -37,8 +40,14 @@ def explain(query: pl.LazyFrame) -> str:
     lines = []
     for each in assignments:
         lines.append(f"{each.source.rows:,} rows on {each.source.backend}: {each.source.device_name}")
+        fallbacks = each.fallbacks
         if each.prepared:
-            lines += [f"  strategy: {each.prepared.plan.strategy}", f"  reason: {each.prepared.plan.reason}"]
-        lines += [f"  fallback to Polars: {reason}" for reason in dict.fromkeys(each.fallbacks)]
+            try:
+                strategy, reason, more = each.source.outlook(each.prepared)
+            except (UnsupportedError, PolarsMayRaiseError) as error:  # which only its lookups could tell
+                strategy, reason, more = "polars", "a fallback", [str(error) or FAILED_CAST]
+            lines += [f"  strategy: {strategy}", f"  reason: {reason}"]
+            fallbacks = [*fallbacks, *more]
+        lines += [f"  fallback to Polars: {reason}" for reason in dict.fromkeys(fallbacks)]
     lines += [f"{rows:,} rows on cpu: Polars\n  reason: {CPU_REASON}" for rows in on_cpu]
     return Explanation("\n".join(lines) or "Polars runs the whole query, which reads no uploaded table")

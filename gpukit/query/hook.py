@@ -8,7 +8,7 @@ from polars.lazyframe import engine_config
 
 from gpukit.query import translate
 from gpukit.query.execute import Execution
-from gpukit.query.source import Source
+from gpukit.query.scannable import Scannable
 
 # Engines whose queries can be planned on this machine.
 _BUILT_IN = (type(engine_config._AUTO_ENGINE), pl.InMemoryEngine, pl.StreamingEngine)
@@ -36,7 +36,7 @@ def is_ours(query: pl.LazyFrame) -> bool:
         visitor = translate.visit(query)
     except Exception:  # the other engine will report it, or can reach what this machine cannot
         return False
-    return not translate.version_problem(visitor) and any(True for _ in translate.scans(visitor, Source))
+    return not translate.version_problem(visitor) and any(True for _ in translate.scans(visitor, Scannable))
 
 
 class Hook(pl.InMemoryEngine):

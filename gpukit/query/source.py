@@ -1,21 +1,19 @@
-"""A resident table as Polars sees it: an IO source."""
+"""A table on one device."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from threading import Lock, get_ident
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from gpukit.backends.device import Buffer, Device
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, UnsupportedError
-from gpukit.query import catalog, chained, strategy, translate
-from gpukit.query.catalog import ColumnReport, Holding, Resident
-from gpukit.query.plan import Node, Query
+from gpukit.query import chained, strategy
+from gpukit.query.catalog import ColumnReport, Holding
+from gpukit.query.plan import Query
 from gpukit.query.rows import RowsPlan
-from gpukit.query.scan import Plan, PolarsMayRaiseError
+from gpukit.query.scan import Plan
+from gpukit.query.scannable import Outlook, Scannable
 from gpukit.query.streaming import Reader, turn
 from gpukit.query.tiers import Tiers
 from gpukit.query.together import SharedPlan
@@ -25,12 +23,7 @@ from gpukit.table.decode import decode
 from gpukit.table.store import store
 from gpukit.table.table import Column, Table
 
-_PLANS_KEPT = 64
 _NO_ROOM = "the device has no room for a kernel to write to, so the host decodes the table"
-BYPASSED = (
-    "Polars reads the table without asking gpukit: an engine was named, the engine affinity was "
-    "changed after the upload, or the query runs in batches or in the background"
-)
 
 
 def _holding(plane: Buffer) -> Holding:
@@ -42,19 +35,11 @@ class Prepared(NamedTuple):
     reader: Reader
 
 
-class Source(Resident):
-    """It never refers to its LazyFrame: the collector could not see that cycle."""
-
+class Source(Scannable[Prepared]):
     def __init__(self, tiers: Tiers, schema: Mapping[str, pl.DataType]) -> None:
         self._tiers: Tiers | None = tiers
-        self.schema, self.rows, self.device = dict(schema), tiers.encoded.rows + tiers.fresh_rows, tiers.encoded.device
-        self.backend, self.device_name = self.device.backend, self.device.name
-        # The recorders of queries that have left this table's scan to Polars, and their threads.
-        self.awaited: dict[Recorder, int] = {}
-        # While `compare` times Polars, this answers its pulls from a copy on the host.
-        self.stand_in: Callable[[list[str] | None, pl.Expr | None, int | None], pl.DataFrame] | None = None
-        self._plans: OrderedDict[Hashable, Any] = OrderedDict()
-        self._lock = Lock()
+        self.device = tiers.encoded.device
+        super().__init__(schema, tiers.encoded.rows + tiers.fresh_rows, self.device.backend, self.device.name)
 
     @staticmethod
     def of(frame: pl.DataFrame, device: Device) -> "Source":
@@ -94,36 +79,19 @@ class Source(Resident):
 
     def free(self) -> None:
         with self._lock:
-            self._tiers = None
+            self._tiers, self._keeps_plans = None, False
             self._plans.clear()
         if not self.device.fault:
             self.device.trim()
 
-    def lazy(self) -> pl.LazyFrame:
-        detail = f"{self.rows:,} rows on {self.device_name}"
-        return register_io_source(self, schema=self.schema, is_pure=True, explain_name="gpukit", explain_detail=detail)
-
-    def listed(self) -> pl.LazyFrame:
-        """The table as its user gets it."""
-        return catalog.enter(self, self.lazy())
-
-    def prepare(self, query: Query) -> Prepared:
+    def prepare(self, query: Query, forced: str | None = None) -> Prepared:
+        """`forced` is a strategy to take instead of the configured one."""
         return self._kept(
-            query, lambda forced: Prepared(chained.prepare(query, self.table, forced), self.reader(query))
+            query, lambda strategy: Prepared(chained.prepare(query, self.table, strategy), self.reader(query)), forced
         )
 
-    def _kept[T](self, work: Hashable, prepare: Callable[[str], T]) -> T:
-        """Plans are kept for a while; their results never are."""
-        key = work, settings().strategy
-        prepared: T | None = self._plans.get(key)
-        if prepared is None:
-            prepared = prepare(key[1])
-            with self._lock:
-                if self._tiers is not None:
-                    self._plans[key] = prepared
-                if len(self._plans) > _PLANS_KEPT:
-                    self._plans.popitem(last=False)
-        return prepared
+    def outlook(self, prepared: Prepared) -> Outlook:
+        return Outlook(prepared.plan.strategy, prepared.plan.reason)
 
     def reader(self, query: Query) -> Reader:
         return Reader(self.table, query.columns)
@@ -143,7 +111,6 @@ class Source(Resident):
         return table
 
     def may_be_large(self, query: Query) -> bool:
-        """Whether its result may be worth keeping on the device for the steps that follow."""
         try:
             return self.rows > strategy.FEW_GROUPS and self.prepare(query).plan.most_rows > strategy.FEW_GROUPS
         except (UnsupportedError, DeviceMemoryError):
@@ -157,50 +124,20 @@ class Source(Resident):
         return frame
 
     def run_together(self, queries: tuple[Query, ...], recorder: Recorder) -> list[pl.DataFrame]:
-        """Queries that `can_share` a scan."""
         plan = self._kept(queries, lambda forced: SharedPlan(queries, self.table, forced))
         with turn(self.device):
             frames = self.reader(plan.query).run(plan.run, recorder)
         recorder.scanned(self.backend, self.device_name, plan.strategy, plan.reason, plan.rows)
         return frames
 
-    def __call__(
-        self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
-    ) -> Iterator[pl.DataFrame]:
-        """Polars pulls rows, often on a thread of its own."""
-        if (stand_in := self.stand_in) is not None:
-            yield stand_in(columns, predicate, limit)
-            return
-        awaited = self.awaited.copy()
-        # Polars does not say for which query it pulls: this thread's if it has one, else the latest.
-        candidates = [each for each, thread in awaited.items() if thread == get_ident()] or list(awaited)
-        recorder = candidates[-1] if candidates else Recorder()
-        if not awaited:
-            reason = translate.version_problem(translate.visit(pl.LazyFrame())) or BYPASSED
-            if settings().strict:
-                raise UnsupportedError(reason)
-            recorder.fallbacks.append(reason)
-        names = list(self.schema) if columns is None else columns
+    def pull(self, names: list[str], predicate: pl.Expr | None, limit: int | None, recorder: Recorder) -> pl.DataFrame:
         try:
-            frame = self._pulled(names, predicate, limit, recorder)
+            return super().pull(names, predicate, limit, recorder)
         except DeviceMemoryError as error:
             if settings().strict:
                 raise
             recorder.fallbacks.append(str(error))
-            frame = self._decoded(names, limit, recorder)
-        if not awaited:
-            recorder.publish()
-        yield frame if predicate is None else frame.lazy().filter(predicate).collect(engine="in-memory")
-
-    def _pulled(
-        self, names: list[str], predicate: pl.Expr | None, limit: int | None, recorder: Recorder
-    ) -> pl.DataFrame:
-        nodes = tuple(Node("column", self.schema[name], (), name) for name in names)
-        query = Query(nodes, limit, (), tuple((name, index) for index, name in enumerate(names)))
-        try:
-            return self.run(self.prepare(self._prefiltered(query, predicate)), recorder)
-        except (UnsupportedError, PolarsMayRaiseError):
-            return self.run(self.prepare(query), recorder)
+        return self._decoded(names, limit, recorder)
 
     def _decoded(self, names: list[str], limit: int | None, recorder: Recorder) -> pl.DataFrame:
         (table, fresh, _), queue = self.tiers, self.device.queue(recorder)
@@ -211,18 +148,9 @@ class Source(Resident):
         recorder.scanned(self.backend, self.device_name, "polars", _NO_ROOM, self.rows)
         return to_frame(columns, self.rows).slice(0, limit)
 
-    def _prefiltered(self, query: Query, predicate: pl.Expr | None) -> Query:
-        """The query, filtered by as much of the predicate as the device can run."""
-        if predicate is None:
-            return query
-        filtered = self.lazy().filter(predicate)
-        visitor = translate.visit(filtered)
-        if translate.version_problem(visitor):
-            return query
-        for condition in translate.translatable_part(visitor, self, filtered.explain):
-            try:
-                RowsPlan(condition._replace(outputs=()), self.table)
-            except UnsupportedError:
-                continue
-            query = query.also_filtered(condition)
-        return query
+    def _can_filter(self, condition: Query) -> bool:
+        try:
+            RowsPlan(condition._replace(outputs=()), self.table)
+        except UnsupportedError:
+            return False
+        return True

@@ -27,15 +27,19 @@ class Compressed:
     indices: NDArray[np.int32]
     indptr: NDArray[np.int32]
 
-    def to_scipy(self, rows: slice = slice(None)) -> Any:
-        """A view of some rows. SciPy's constructor would copy them."""
-        from scipy.sparse import csr_array
-
+    def rows(self, rows: slice) -> "Compressed":
+        """A view of some."""
         start, stop, _ = rows.indices(self.shape[0])
         first, last = self.indptr[start], self.indptr[stop]
-        view = csr_array((stop - start, self.shape[1]), dtype=self.data.dtype)
-        view.data, view.indices = self.data[first:last], self.indices[first:last]
-        view.indptr = self.indptr[start : stop + 1] - first
+        entries, shape = slice(first, last), (stop - start, self.shape[1])
+        return Compressed(shape, self.data[entries], self.indices[entries], self.indptr[start : stop + 1] - first)
+
+    def to_scipy(self) -> Any:
+        """A view. SciPy's constructor would copy the arrays."""
+        from scipy.sparse import csr_array
+
+        view = csr_array(self.shape, dtype=self.data.dtype)
+        view.data, view.indices, view.indptr = self.data, self.indices, self.indptr
         return view
 
     def transposed(self) -> "Compressed":

@@ -5,12 +5,13 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from gpukit.backends.array import Array, store
-from gpukit.backends.discovery import current_device
+from gpukit.backends.discovery import upload_devices
 from gpukit.errors import GpukitError
 from gpukit.sparse import vectors
 from gpukit.sparse.compressed import from_coordinates
 from gpukit.sparse.formats import Format
 from gpukit.sparse.matrix import Matrix
+from gpukit.sparse.placement import placed
 
 
 def from_edges(
@@ -27,7 +28,7 @@ def from_edges(
 
     Edges that repeat add up.
     """
-    wanted, device = Format.parse(format), current_device()
+    wanted, devices = Format.parse(format), upload_devices()
     if not isinstance(edges, pl.DataFrame | pl.LazyFrame):
         raise TypeError(f"from_edges takes a Polars DataFrame or LazyFrame, not {type(edges).__name__}")
     names = list(dict.fromkeys([row, column] if value is None else [row, column, value]))
@@ -44,7 +45,7 @@ def from_edges(
     indices = ends.replace_strict(ids, pl.int_range(len(ids), dtype=pl.UInt32, eager=True)).to_numpy()
     data = np.ones(frame.height) if value is None else frame[value].to_numpy()
     host = from_coordinates((len(ids), len(ids)), data, indices[: frame.height], indices[frame.height :])
-    return Matrix(host, device, wanted), ids
+    return placed(host, devices, wanted), ids
 
 
 def _node_ids(*columns: pl.Series) -> pl.Series:

@@ -12,10 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpukit.backends.array import Array, download, on_cpu, scratch, write
 from gpukit.backends.device import Device
-from gpukit.backends.discovery import current_device
 from gpukit.backends.threads import parallel_map
 from gpukit.run import Recorder
-from gpukit.sparse.compressed import MAX_COUNT, Compressed, checked_dtype, compress
+from gpukit.sparse.compressed import MAX_COUNT, Compressed, checked_dtype
 from gpukit.sparse.formats import Format, Stored, convert
 from gpukit.sparse.vectors import resident_dtype
 
@@ -43,7 +42,7 @@ class Matrix:
     def __init__(self, host: Compressed, device: Device | None, wanted: Format) -> None:
         self.host, self.owner, self._wanted = host, device, wanted
         self.shape, self.dtype, self.nnz = host.shape, host.data.dtype, len(host.data)
-        self.backend = device.backend if device else "cpu"
+        self.backend, self._device_name = (device.backend, device.name) if device else ("cpu", "CPU (SciPy)")
         if device is None:
             stored = Stored(None, "scipy", "the CPU multiplies blocks of rows with SciPy")
         else:
@@ -92,19 +91,27 @@ class Matrix:
         if not 1 <= len(x.shape) <= 2 or x.shape[0] != columns:
             raise ValueError(f"x has shape {x.shape}, and a matrix with {columns} columns needs that length")
         shape, dtype, recorder = (rows, *x.shape[1:]), np.promote_types(self.dtype, x_dtype), Recorder()
-        y: Array | NDArray[Any]
-        if self.owner is None:
-            start, y = perf_counter(), np.empty(shape, dtype)
-            self._multiply_on_cpu(np.ascontiguousarray(x.buffers[0].handle if isinstance(x, Array) else x, dtype), y)
-            recorder.timings["kernel"], y = perf_counter() - start, on_cpu(y) if isinstance(x, Array) else y
-        else:
-            y = self._multiply_on_device(self.owner, recorder, x, x_dtype, shape, dtype)
+        y = self._product(recorder, x, x_dtype, shape, dtype)
         recorder.bytes_read = self.nbytes
-        recorder.scanned(
-            self.backend, self.owner.name if self.owner else "CPU (SciPy)", self.format, self._reason, rows
-        )
+        recorder.scanned(self.backend, self._device_name, self.format, self._reason, rows)
         recorder.publish()
         return y
+
+    def _product(
+        self,
+        recorder: Recorder,
+        x: Array | NDArray[Any],
+        x_dtype: np.dtype[Any],
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+    ) -> Array | NDArray[Any]:
+        """Of this shape and dtype, given an `x` that has been checked."""
+        if self.owner is not None:
+            return self._multiply_on_device(self.owner, recorder, x, x_dtype, shape, dtype)
+        start, y = perf_counter(), np.empty(shape, dtype)
+        self._multiply_on_cpu(np.ascontiguousarray(x.buffers[0].handle if isinstance(x, Array) else x, dtype), y)
+        recorder.timings["kernel"] = perf_counter() - start
+        return on_cpu(y) if isinstance(x, Array) else y
 
     def _multiply_on_device(
         self,
@@ -142,31 +149,10 @@ class Matrix:
         count = min(self.nnz // _ENTRIES_PER_THREAD, 4 * (os.cpu_count() or 1)) + 1
         inner = np.searchsorted(self.host.indptr, np.arange(1, count) * self.nnz // count).tolist()
         blocks = [slice(*ends) for ends in pairwise(sorted({0, *inner, self.shape[0]}))]
-        return [(rows, self.host.to_scipy(rows)) for rows in blocks]
+        return [(rows, self.host.rows(rows).to_scipy()) for rows in blocks]
 
 
 def _is_scipy_sparse(x: object) -> bool:
     from scipy.sparse import issparse
 
     return bool(issparse(x))
-
-
-def upload(matrix: Any, *, shape: tuple[int, int] | None = None, format: str = "auto") -> Matrix:
-    """Put a sparse matrix on the configured device, in the format that reads the fewest bytes.
-
-    Args:
-        matrix: A SciPy sparse array or matrix, the CSR arrays `(data, indices, indptr)`, or the
-            path of a Matrix Market file.
-        shape: The numbers of rows and columns, which CSR arrays need.
-        format: "auto", a layout ("ell" or "csr"), an encoding of the values ("plain", "dictionary"
-            or "constant"), or one of each, as in "csr+plain". All are lossless. The CPU ignores it.
-
-    The matrix is a snapshot: later changes to the source never show. A copy of its CSR arrays stays
-    on the host, from which `.T` is built.
-
-    Raises:
-        ValueError: The arrays are malformed. The message says where.
-        UnsupportedError: The format that was asked for cannot hold this matrix.
-    """
-    wanted, device = Format.parse(format), current_device()
-    return Matrix(compress(matrix, shape), device, wanted)

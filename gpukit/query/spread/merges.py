@@ -8,8 +8,8 @@ import polars as pl
 
 from gpukit.query.host import column_name
 from gpukit.query.plan import Node, unsupported
-from gpukit.query.spread.replay import REDUCTIONS
 from gpukit.query.spread.building import Draft
+from gpukit.query.spread.replay import REDUCTIONS
 
 _COUNT, _FLOAT64 = pl.UInt32(), pl.Float64()
 _MICROSECONDS_PER_DAY = 86_400e6

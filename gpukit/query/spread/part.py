@@ -86,7 +86,7 @@ def _on_device(part: Source, query: Query, forced: str, task: Task, recorder: Re
     try:
         companions = Companions(recorder)
         lookups = [companions.beside(part, frame) for frame in task.lookups]
-        prepared = part.prepare_with(_bound(query, lookups), forced)
+        prepared = part.prepare(_bound(query, lookups), forced)
         if task.is_dry:
             recorder.scanned(part.backend, part.device_name, prepared.plan.strategy, prepared.plan.reason, 0)
             return pl.DataFrame()

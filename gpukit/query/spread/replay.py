@@ -74,7 +74,7 @@ _SPELLED_OUT: dict[str, Callable[..., pl.Expr]] = {
 
 
 def grouped(rows: pl.LazyFrame, keys: Sequence[str], aggregates: list[pl.Expr], ordered: str | None) -> pl.LazyFrame:
-    """Groups in the order of their "last" rows, or else of their first. A key is that row's, which tells zeros apart."""
+    """Groups in the order of their "last" rows, or else their first. A key is that row's, since zeros differ."""
     if not keys:
         return rows.select(aggregates)
     if ordered != "last":

@@ -42,7 +42,7 @@ class Job:
         recorder.absorb([each.recorder for each in answers])
         for each in answers if parts.name else ():
             returned = sum(int(frame.estimated_size()) for frame in each.frames)
-            recorder.shared(Share(each.place, each.recorder.rows * self.names_the_run, each.seconds, returned))
+            recorder.shares += (Share(each.place, each.recorder.rows * self.names_the_run, each.seconds, returned),)
         return answers
 
     def fall_back(self, reason: str) -> None:
@@ -105,7 +105,9 @@ class Rounds:
             else:
                 make = _other_side(node.option, list(reads.values()), needs_unique_keys=numbers_rows)
             self._lookups.append(_renamed(make, [*keys, *values]))
-            changed = {at: Node("looked_up", reads[at].dtype, (slot,), name) for at, name in zip(reads, values, strict=True)}
+            changed = {
+                at: Node("looked_up", reads[at].dtype, (slot,), name) for at, name in zip(reads, values, strict=True)
+            }
             changed[slot] = node._replace(option=Lookup(level, node.option.how, None, _by_keys(keys, values)))
             query = replaced(query, changed)
         return query
@@ -170,7 +172,7 @@ def _other_side(lookup: Lookup, reads: Sequence[Node], *, needs_unique_keys: boo
     def gather(_parts: Parts, _lookups: Sequence[pl.DataFrame], job: Job) -> pl.DataFrame:
         frame = rounds.run(parts := table().parts, job)
         if parts.name and frame.height > MOST_LOOKUP_ROWS:
-            job.fall_back(f"the other side of a join has {frame.height:,} rows, which go to every part by way of the host")
+            job.fall_back(f"the other side of a join has {frame.height:,} rows, which all go to every part")
         if needs_unique_keys and frame[:, : len(keys)].is_duplicated().any():
             raise UnsupportedError("the parts of a table cannot number the rows of a join whose keys repeat")
         return frame

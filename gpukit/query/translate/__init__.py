@@ -11,9 +11,11 @@ import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.query.plan import Query
-from gpukit.query.translate.climbing import Climber, Provider
+from gpukit.query.translate.climbing import Climber
+from gpukit.query.translate.climbing import Provider as Provider
 from gpukit.query.translate.climbing import Stage as Stage
 from gpukit.query.translate.leaves import CPU_MARKER as CPU_MARKER
+from gpukit.query.translate.leaves import Inputs as Inputs
 from gpukit.query.translate.leaves import frame_at as frame_at
 from gpukit.query.translate.leaves import inputs as inputs
 from gpukit.query.translate.leaves import scans as scans

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import polars as pl
 
 from gpukit.errors import UnsupportedError
+from gpukit.query.catalog import Resident
 from gpukit.query.plan import Query
 from gpukit.query.translate import joins
 from gpukit.query.translate.leaves import frame_of, source_of, view_of
@@ -29,6 +30,9 @@ class Provider(Protocol):
 
     def beside(self, resident: Any, frame: pl.DataFrame, /) -> Any:
         """An ordinary frame, on the device of a table."""
+
+    def reached(self, resident: Any, table: Any, /) -> Any:
+        """Another uploaded table, as a query on the first can read it. Raises `UnsupportedError` if it cannot."""
 
     def united(self, sources: Sequence[Any], names: tuple[str, ...], /) -> Any:
         """Some columns of each table, end to end."""
@@ -99,8 +103,9 @@ class Climber:
         resident, describe = self._resident, self._query.explain
         if type(leaf).__name__ == "DataFrameScan" and leaf.selection is None:
             return Steps(self._visitor, self._provider.beside(resident, frame_of(leaf)), describe, is_resident=False)
-        if (source := source_of(leaf, type(resident))) is None:
+        if (source := source_of(leaf, Resident)) is None:
             raise UnsupportedError("the other side of a join or a concat is a scan; collect or upload it first")
-        if source.device is not resident.device:
-            raise UnsupportedError("the sides of a join or a concat are on different devices")
-        return Steps(self._visitor, source, describe)
+        steps = Steps(self._visitor, self._provider.reached(resident, source), describe)
+        if steps.source is not source:
+            steps.sources += (source,)
+        return steps

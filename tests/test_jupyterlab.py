@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import nbformat
-import polars as pl
 import pytest
 from conftest import IN_CI, find_device
 from playwright.sync_api import expect, sync_playwright
@@ -72,7 +71,10 @@ def notebook(tmp_path, flights):
         path = tmp_path / f"JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True)
         path.write_text(json.dumps(values))
-    folders, token = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"), secrets.token_hex()
+    folders, token = (
+        ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"),
+        secrets.token_hex(),
+    )
     environment = os.environ | {name: str(tmp_path / name) for name in folders}
     environment |= {"JUPYTER_TOKEN": token, "GPUKIT_BACKEND": "wgpu", "PYTHONPATH": str(Path(gk.__file__).parents[1])}
     options = (

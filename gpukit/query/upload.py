@@ -55,6 +55,7 @@ def upload(data: Any) -> pl.LazyFrame:
 
 def _spread(data: Any, devices: Sequence[Device | None]) -> SpreadTable:
     """Each device takes a range of the rows. Only a scan that knows its length can be read so, in batches."""
+    whole: pl.LazyFrame | pl.DataFrame
     if isinstance(data, pl.LazyFrame) and (inputs := _inputs(data)) and inputs.is_countable:
         whole, rows = data, count_rows(data)
     else:

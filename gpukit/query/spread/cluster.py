@@ -107,7 +107,9 @@ def _reaching(client: Client) -> Iterator[None]:
         raise GpukitError(f"every worker that was given a part of the table died: {error}") from None
 
 
-def _on_parts[T](client: Client, work: Callable[..., T], held: Sequence[Future], *more: Sequence[Any]) -> list[T]:
+def _on_parts[T](
+    client: Client, work: Callable[..., T], held: Sequence["Future[_Held]"], *more: Sequence[Any]
+) -> list[T]:
     """Dask runs each call where its part is."""
     with _reaching(client):
         results: list[T] = client.gather(client.map(work, held, *more, pure=False))
@@ -115,7 +117,7 @@ def _on_parts[T](client: Client, work: Callable[..., T], held: Sequence[Future],
 
 
 class ClusterParts(Parts):
-    def __init__(self, client: Client, held: list[Future], summaries: list[_Summary]) -> None:
+    def __init__(self, client: Client, held: list["Future[_Held]"], summaries: list[_Summary]) -> None:
         self._client, self._held, self._summaries = client, held, summaries
         self.schema, self.lengths = summaries[0].schema, [each.rows for each in summaries]
         backends, names = zip(*(each.whereabouts for each in summaries), strict=True)

@@ -63,11 +63,19 @@ def _even_bin(node: Node, x: pl.Expr, lowest: pl.Expr, highest: pl.Expr) -> pl.E
     return pl.when(x.is_between(start, stop) & x.is_not_nan()).then(found.clip(0, bins - 1).cast(node.dtype))
 
 
+def _looked_up(node: Node, _slot: pl.Expr) -> pl.Expr:
+    return pl.col(node.option)
+
+
+def _valid_if(_: Node, x: pl.Expr, condition: pl.Expr) -> pl.Expr:
+    return pl.when(condition).then(x)
+
+
 # What no Polars function stands for. Each takes the node and its operands.
 _SPELLED_OUT: dict[str, Callable[..., pl.Expr]] = {
     "joined": lambda *_: pl.lit(True),
-    "looked_up": lambda node, _: pl.col(node.option),
-    "valid_if": lambda _, x, condition: pl.when(condition).then(x),
+    "looked_up": _looked_up,
+    "valid_if": _valid_if,
     "given_bin": _given_bin,
     "even_bin": _even_bin,
 }
@@ -116,8 +124,9 @@ class _Replay(Program):
             holds = reduce(and_, map(self._expression, node.conditions))
             taken = pl.col(self._added(f"taken{len(self._steps)}", holds))
             # Under `when`, a cast fails only on the rows that are taken.
-            values = [pl.when(taken).then(self._expression(at)) for at in node.args] or [taken]
+            values: list[pl.Expr] = [pl.when(taken).then(self._expression(at)) for at in node.args]
             operands = [pl.col(self._added(f"value{len(self._steps)}", each)).filter(taken) for each in values]
+            operands = operands or [taken.filter(taken)]
         return REDUCTIONS[node.op](node, *operands).cast(node.dtype)
 
     def _written(self, node: Node, args: Sequence[pl.Expr], name: str) -> pl.Expr:

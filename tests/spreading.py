@@ -42,7 +42,7 @@ QUERIES = {
     "nothing": lambda t: t.filter(x < 0).select(pl.len(), n.sum(), x.mean(), s.n_unique(), col("day").median()),
     "sql": lambda t: t.sql("SELECT s, SUM(n) AS n, COUNT(*) AS c FROM self GROUP BY s HAVING COUNT(*) > 3 ORDER BY s"),
     "hist": lambda t: t.select(x.hist(bin_count=7, include_breakpoint=True)),
-    "edges": lambda t: t.select(x.hist([0, 1, 2.5, 12])),
+    "edges": lambda t: t.select(x.hist([0.0, 1.0, 2.5, 12.0])),
     "filter": lambda t: t.filter(flag & s.str.ends_with("3")).select("c", y=x / 3),
     "head": lambda t: t.head(150).group_by("c", maintain_order=True).agg(n.sum()),
     "slice": lambda t: t.slice(95, 110),

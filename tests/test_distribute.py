@@ -73,6 +73,7 @@ def test_queries_give_polars_answers(client, anywhere, tmp_path):
     assert sum(share.rows for share in run.shares) == run.rows == FRAME.height
 
 
+@pytest.mark.parametrize("backend", ["wgpu", "cuda"], indirect=True)
 def test_questions_about_flights(client, backend, tmp_path):
     frames = flight_queries.load()
     frames["flights"] = frames["flights"][:: 1 if backend == "cuda" else 40]
@@ -132,7 +133,7 @@ def test_bad_parts_are_named(client, simulator, tmp_path):
         gk.distribute([parts[0], parts[1].cast({"k": pl.Int8})], client)
     (tmp_path / "torn.parquet").write_bytes(b"PAR1")
     for name in ("torn", "absent"):
-        with pytest.raises(gk.GpukitError, match="part 3.* cannot be read"):
+        with pytest.raises(gk.GpukitError, match=r"part 3.* cannot be read"):
             gk.distribute([*parts, pl.scan_parquet(tmp_path / f"{name}.parquet")], client)
     with pytest.raises(ValueError, match="part 0 reads an uploaded table"):
         gk.distribute([gk.upload(FRAME)], client)

@@ -57,6 +57,7 @@ def test_a_device_beside_the_cpu_gives_polars_answers(backend, name):
         assert check(FRAME, QUERIES[name]).backend == f"{backend} + cpu"
 
 
+@pytest.mark.parametrize("backend", ["wgpu", "cuda"], indirect=True)
 def test_questions_about_flights(three):
     frames = flight_queries.load()
     frames["flights"] = frames["flights"][:: 1 if three == "cuda" else 40]
@@ -112,7 +113,7 @@ def test_what_parts_return_does_not_grow_with_their_rows(spread):
     longer = gk.upload(pl.concat(each for third in FRAME.iter_slices(100) for each in [third] * 20))
     sizes = []
     for table in (spread, longer):
-        table.group_by("k").agg(x.mean(), x.std(), s.n_unique(), x.median()).collect()
+        table.group_by("k").agg(x.mean(), s.n_unique(), spread=x.std(), middle=x.median()).collect()
         sizes.append([share.bytes_returned for share in gk.last_run().shares])
     assert sizes[0] == sizes[1]
 
@@ -208,8 +209,8 @@ def test_errors_are_those_of_polars(three_anywhere):
 def test_a_forced_strategy_reaches_the_parts(spread):
     with gk.Config(strategy="sort"):
         assert agrees(QUERIES["quantiles"], spread).strategy == "sort"
-    with gk.Config(strategy="histogram"), pytest.raises(gk.UnsupportedError, match="cannot apply"):
-        QUERIES["moments"](spread).collect()
+    with gk.Config(strategy="single_pass"), pytest.raises(gk.UnsupportedError, match="cannot apply"):
+        spread.group_by("x").len().collect()
 
 
 def test_joins_and_concats_with_a_table_on_one_device(spread):
@@ -219,7 +220,7 @@ def test_joins_and_concats_with_a_table_on_one_device(spread):
         got = sides[0].join(sides[1], on="k").group_by("name").agg(x.sum()).collect()
         assert_same(got, FRAME.join(NAMES.collect(), on="k").group_by("name").agg(x.sum()), ordered=False)
     total = pl.concat([whole, spread, FRAME.lazy()]).group_by("k").agg(n.sum()).collect()
-    assert_same(total, FRAME.group_by("k").agg(3 * n.sum()), ordered=False)
+    assert_same(total, FRAME.group_by("k").agg(n.sum() * 3), ordered=False)
 
 
 def test_explain_compare_and_collect_all(spread):

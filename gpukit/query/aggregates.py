@@ -36,7 +36,7 @@ def _mean(states: Accumulator, node: Node, when: Value, term: Term) -> Term:
     if term.encoding.dictionary is not None:
         raise unsupported(node.op, term.dtype)
     when &= term.valid
-    mean = in_unit(states.bindings, real_sum(states, term, when), term.dtype) / states.count(when).cast(F64)
+    mean = in_unit(states.bindings, real_sum(states, term, when) / states.count(when).cast(F64), term.dtype)
     return from_real(node.dtype, unscaled(states.bindings, mean, term.dtype), states.any(when))
 
 

@@ -78,7 +78,7 @@ def _real_sum(states: States, node: Node, at: int) -> pl.Expr:
 def _mean(states: States, node: Node) -> pl.Expr:
     check_measurable(node.op, dtype := states.dtype(node.args[0]))
     total, rows = _real_sum(states, node, node.args[0]).sum().cast(_FLOAT64), states.count(node).sum()
-    return from_real(pl.when(rows > 0).then(in_unit(total, dtype) / rows), node.dtype)
+    return from_real(pl.when(rows > 0).then(in_unit(total / rows, dtype)), node.dtype)
 
 
 def _itself(states: States, node: Node) -> pl.Expr:

@@ -148,7 +148,7 @@ def check_explorer(page, cell, flights):
     miles = col("distance").is_between(600, 1299)
     selects(miles)
     united = cell.get_by_role("button", name="UA")
-    expect(united.locator(".gk-figure")).to_have_text(f"{flights.filter(miles, carrier='UA').height:,}")
+    expect(united.locator(".gk-count")).to_have_text(f"{flights.filter(miles, carrier='UA').height:,}")
     united.press("Space")
     selects(miles, col("carrier") == "UA")
     distance.press("Escape")

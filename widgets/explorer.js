@@ -144,7 +144,7 @@ function histogram(chart, at, brushes) {
 function barChart(chart, at, brushes) {
   const note = tag("span.note");
   const rows = chart.labels.map((label, bin) => {
-    const [fill, count] = [tag("span.fill"), tag("span.figure")];
+    const [fill, count] = [tag("span.fill"), tag("span.count")];
     const parts = [tag("span.label", {}, label), tag("span.track", {}, fill), count];
     const button = tag("button.bar", { type: "button", title: label }, ...parts);
     button.addEventListener("click", () => {

@@ -1,8 +1,12 @@
 """Timing, checking and printing."""
 
+import resource
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from math import inf
+from pathlib import Path
 from statistics import median
+from threading import Event, Thread
 from time import perf_counter
 from typing import Any
 
@@ -12,6 +16,8 @@ from polars.testing import assert_frame_equal
 
 import gpukit as gk
 from benchmarks.queries import Work
+
+RACE_HEADER = ["Work", "Strategy", "gpukit, ms", "Polars, ms", "DuckDB, ms", "Speed-up", "Target"]
 
 
 def timed[T](work: Callable[[], T], *, budget: float = 0.3, least: int = 3, give_up: float = inf) -> tuple[float, T]:
@@ -36,12 +42,43 @@ def ours[T](work: Callable[[], T], **options: Any) -> tuple[float, T]:
     return timed(work, **options)
 
 
+def polars_time(query: pl.LazyFrame, rival: float = inf) -> tuple[float, pl.DataFrame]:
+    """The wall time of the faster engine, and the in-memory one's answer."""
+    best = inf
+    for engine in ("streaming", "in-memory"):
+        seconds, answer = timed(partial(query.collect, engine=engine), budget=0.2, give_up=0.2 + 2 * min(best, rival))
+        best = min(best, seconds)
+    return best, answer
+
+
 def kernel_time(query: pl.LazyFrame, repeats: int = 15) -> tuple[float, gk.Run, pl.DataFrame]:
     """The median time between the device's own timestamps, with the last run and its answer."""
     for _ in range(repeats + 1):
         answer = query.collect()
     runs = gk.history()[-repeats:]
     return median(run.timings["kernel"] for run in runs), runs[-1], answer
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def peak(gauge: Callable[[], int], work: Callable[[], object]) -> int:
+    """The highest reading of a gauge, taken every millisecond during some work."""
+    samples, done = [gauge()], Event()
+
+    def watch() -> None:
+        while not done.wait(0.001):
+            samples.append(gauge())
+
+    watcher = Thread(target=watch)
+    watcher.start()
+    try:
+        work()
+    finally:
+        done.set()
+        watcher.join()
+    return max(samples)
 
 
 def check(got: pl.DataFrame, want: pl.DataFrame) -> None:
@@ -70,6 +107,11 @@ def ms(seconds: float) -> str:
 
 def verdict(target: str, met: bool) -> str:
     return target if met else f"{target}, short"
+
+
+def race_row(name: str, strategy: str, own: float, polars: float, duck: float, target: float) -> list[str]:
+    ratio = min(polars, duck) / own
+    return [name, strategy, ms(own), ms(polars), ms(duck), f"{ratio:,.0f}x", verdict(f"{target}x", ratio >= target)]
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

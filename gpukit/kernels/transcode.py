@@ -1,17 +1,17 @@
-"""The kernel that narrows a freshly uploaded column, and measures it in the same pass."""
+"""Kernels that change how a column is stored: as it is uploaded, and as segments are joined."""
 
 from functools import lru_cache
 
 import numpy as np
 
-from gpukit.backends.device import Arguments, Queue
+from gpukit.backends.device import Arguments, Buffer, Queue
 from gpukit.kernels.project import OUTPUT_COUNT, SKIP, SMALLEST_TILE, Output, write_tile
-from gpukit.kernels.rows import ROW_PADDING, RowReader, Scan, group_size
+from gpukit.kernels.rows import ROW_COUNT, ROW_PADDING, RowReader, Scan, group_size
 from gpukit.kernels.words import split_words
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Memory
 from gpukit.shader.types import U32, U64
-from gpukit.shader.values import Value, constant
+from gpukit.shader.values import Value, constant, parameter
 
 
 @lru_cache(maxsize=256)
@@ -53,3 +53,31 @@ def transcode(
     queue.launch(scan.kernel, groups, {**arguments, "maxima": maxima, "skip": skip, "output_count": rows})
     found = queue.download(maxima, maxima.nbytes, metadata=True).view(np.uint64)
     return list(map(int, found.reshape(groups, -1).max(axis=0)))
+
+
+@lru_cache(maxsize=256)
+def place_rows(output: Output, size: int) -> Scan:
+    """Write `row_count` rows, from row `start`, to the plane "joined", which has zeros from row `skip` on.
+
+    Memory bounds it.
+    """
+    k, reader = Builder("place_rows", size), RowReader([output.value])
+
+    def entry(place: Value) -> dict[Value, Value]:
+        is_here = place - SKIP < ROW_COUNT
+        row = reader.row(k, parameter("start") + is_here.select(place - SKIP, 0))
+        return {output.value: is_here.select(row[output.value], 0)}
+
+    # A thread writes whole words, and no more, since an array has no rows of padding.
+    length = min(SMALLEST_TILE, max(1, 32 // output.bits))
+    with k.loop(SKIP / length + k.global_id, (OUTPUT_COUNT + (length - 1)) / length, k.thread_count) as tile:
+        rows = [entry(tile * length + row) for row in range(length)]
+        write_tile(k, Memory("joined", U32, atomic=output.bits == 1), output, tile, rows, adds=True)
+    return Scan(k.finish(), length, reader.bits_per_row)
+
+
+def place(queue: Queue, output: Output, rows: range, target: Buffer, first: int, arguments: Arguments) -> None:
+    """Launch `place_rows`, for some rows of a segment."""
+    own = {"start": rows.start, "row_count": len(rows), "skip": first, "output_count": first + len(rows)}
+    scan = place_rows(output, group_size(queue.device.capabilities))
+    scan.launch(queue, len(rows), {**arguments, **own, "joined": target})

@@ -3,8 +3,11 @@
 import polars as pl
 
 from gpukit.query import hook, translate
-from gpukit.query.execute import CPU_REASON, assign
+from gpukit.query.assignment import assign
+from gpukit.query.companions import Companions
+from gpukit.query.execute import CPU_REASON
 from gpukit.query.source import BYPASSED
+from gpukit.run import Recorder
 
 
 class Explanation(str):
@@ -19,22 +22,23 @@ class Explanation(str):
 def explain(query: pl.LazyFrame) -> str:
     """What `query.collect()` would run on which device, by which strategy, and why.
 
-    It lists every reason for which rows would go to Polars. Nothing is compiled, run or copied.
+    It lists every reason for which rows would go to Polars. The query is not run, but the tables
+    that it scans are made, since the plan depends on their values: a joined frame is uploaded,
+    appended rows are encoded, and the parts of a concat are put together.
     """
     if not isinstance(query, pl.LazyFrame):
         raise TypeError(f"explain takes a Polars LazyFrame, not {type(query).__name__}")
     visitor = translate.visit(query)
     if problem := translate.version_problem(visitor):
         return Explanation(f"Polars runs the whole query\n  fallback: {problem}")
-    assignments, on_cpu = assign(visitor, query)
+    assignments, on_cpu = assign(visitor, query, Companions(Recorder()))
     if assignments and not hook.is_installed():
         return Explanation(f"Polars runs the whole query\n  fallback: {BYPASSED}")
     lines = []
     for each in assignments:
-        table = each.source.table
-        lines.append(f"{table.rows:,} rows on {table.device.backend}: {table.device.name}")
-        if each.plan:
-            lines += [f"  strategy: {each.plan.strategy}", f"  reason: {each.plan.reason}"]
+        lines.append(f"{each.source.rows:,} rows on {each.source.backend}: {each.source.device_name}")
+        if each.prepared:
+            lines += [f"  strategy: {each.prepared.plan.strategy}", f"  reason: {each.prepared.plan.reason}"]
         lines += [f"  fallback to Polars: {reason}" for reason in dict.fromkeys(each.fallbacks)]
     lines += [f"{rows:,} rows on cpu: Polars\n  reason: {CPU_REASON}" for rows in on_cpu]
     return Explanation("\n".join(lines) or "Polars runs the whole query, which reads no uploaded table")

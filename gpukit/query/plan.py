@@ -1,6 +1,6 @@
 """Our plan: one scan of a table, and what is computed from it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -13,6 +13,9 @@ class Node(NamedTuple):
 
     A "column" has its name as `option`, and a "literal" its physical value.
     `conditions` are the Boolean nodes that pick the rows an aggregate takes, or a cast can fail on.
+
+    A "slot" has keys as its arguments and a `Lookup` as its option. It is null if the lookup has no
+    such keys. "looked_up" gives the named output there, and "window" an aggregate of this query.
     """
 
     op: str
@@ -20,6 +23,14 @@ class Node(NamedTuple):
     args: tuple[int, ...] = ()
     option: Any = None
     conditions: tuple[int, ...] = ()
+
+    def moved(self, places: Sequence[int]) -> "Node":
+        """The same node, once each earlier one has a new place."""
+        return Node(self.op, self.dtype, _moved(self.args, places), self.option, _moved(self.conditions, places))
+
+
+def _moved(indices: tuple[int, ...], places: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(places.__getitem__, indices))
 
 
 class Query(NamedTuple):
@@ -35,10 +46,36 @@ class Query(NamedTuple):
     order: tuple[tuple[int, bool, bool], ...] = ()  # rows are sorted by each node, if descending, if nulls last
     slice: tuple[int, int] | None = None  # offset and length, within the result
     source: "Query | None" = None  # it scans this query's result instead of the table
+    binned: str | None = None  # the result has a row for every bin; groups are "any", or must be "single" rows
 
     @property
     def aggregates(self) -> bool:
         return self.keys is not None or (self.source is not None and self.source.aggregates)
+
+    @property
+    def has_lookups(self) -> bool:
+        return any(node.op == "slot" for node in self.nodes)
+
+    @property
+    def is_finishing(self) -> bool:
+        """Whether it only filters, sorts, slices and computes on the groups of its source."""
+        follows_groups = self.keys is None and self.source is not None and self.source.keys is not None
+        return follows_groups and not any(node.op in ("slot", "row_number") for node in self.nodes)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it reads of the table."""
+        return self.source.columns if self.source else tuple(node.option for node in self.nodes if node.op == "column")
+
+    @property
+    def schema(self) -> dict[str, pl.DataType]:
+        return {name: self.nodes[index].dtype for name, index in self.outputs}
+
+    @property
+    def is_row_wise(self) -> bool:
+        """Whether each row's result, and whether it is kept, depends on that row alone."""
+        is_plain = self == Query(self.nodes, None, self.filters, self.outputs)
+        return is_plain and not any(node.op in ("row_number", "in_slice", "slot") for node in self.nodes)
 
     def scanned(self, rows: int) -> int:
         return rows if self.limit is None else min(self.limit, rows)
@@ -62,12 +99,27 @@ class Query(NamedTuple):
 
     def also_filtered(self, other: "Query") -> "Query":
         """This query, of the rows that another query on the same table keeps as well."""
+        places = range(len(self.nodes), len(self.nodes) + len(other.nodes))
+        nodes = (*self.nodes, *(node.moved(places) for node in other.nodes))
+        return self._replace(nodes=nodes, filters=self.filters + _moved(other.filters, places))
 
-        def moved(indices: tuple[int, ...]) -> tuple[int, ...]:
-            return tuple(index + len(self.nodes) for index in indices)
+    def moved(self, places: Sequence[int]) -> "Query":
+        """The same query, but for its nodes, once each of those has a new place."""
+        return self._replace(
+            filters=_moved(self.filters, places),
+            outputs=tuple((name, places[at]) for name, at in self.outputs),
+            keys=self.keys and _moved(self.keys, places),
+            order=tuple((places[at], descending, nulls_last) for at, descending, nulls_last in self.order),
+        )
 
-        added = (node._replace(args=moved(node.args), conditions=moved(node.conditions)) for node in other.nodes)
-        return self._replace(nodes=(*self.nodes, *added), filters=self.filters + moved(other.filters))
+
+class Lookup(NamedTuple):
+    """Groups that rows find by their keys: those of another table's query, or else of their own."""
+
+    level: int = 0  # it depends on no lookup of this level or above
+    how: str = "window"  # or "inner", "left", or "member" if only its presence counts
+    source: Callable[[], Any] | None = None  # a weak reference, since prepared plans outlive tables
+    query: Query | None = None  # grouped by the keys; each output is the "first" of a column
 
 
 def literal_value(node: Node) -> Any:

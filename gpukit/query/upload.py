@@ -4,12 +4,15 @@ from typing import Any
 
 import polars as pl
 
+from gpukit.backends.device import Device
 from gpukit.backends.discovery import current_device
-from gpukit.query import catalog, hook
+from gpukit.config import requested_backend
+from gpukit.query import hook, translate
+from gpukit.query.batches import store_in_batches
+from gpukit.query.keeping import keep
 from gpukit.query.on_cpu import CpuTable
 from gpukit.query.source import Source
-from gpukit.table.arrow import snapshot
-from gpukit.table.store import store
+from gpukit.query.tiers import Tiers
 
 
 def upload(data: Any) -> pl.LazyFrame:
@@ -17,7 +20,8 @@ def upload(data: Any) -> pl.LazyFrame:
 
     Args:
         data: A Polars DataFrame or LazyFrame, or anything with `__arrow_c_stream__`, such as a
-            PyArrow table, a pandas frame or a DuckDB relation.
+            PyArrow table, a pandas frame or a DuckDB relation. A scan of files is read in batches.
+            The result of a query on resident tables stays on their device.
 
     The table is a snapshot: later changes to `data` never show, and `data` may be dropped. The
     device's memory goes with the last LazyFrame that uses it. With no GPU the copy stays on the
@@ -25,31 +29,49 @@ def upload(data: Any) -> pl.LazyFrame:
 
     Raises:
         NoDeviceError: The backend that was asked for is missing.
-        DeviceMemoryError: The table does not fit.
+        DeviceMemoryError: There is no room for even a small part of the table.
     """
-    device = current_device()
     hook.install()
-    frame = _as_frame(data)
-    if device is not None:
-        source = Source(store(frame, device), frame.schema)
-        return catalog.enter(source, source.lazy())
-    columns = {series.name: snapshot(series.alias("values")) for series in frame.iter_columns()}
-    return CpuTable(columns, frame.height).lazy(columns)
+    if isinstance(data, pl.LazyFrame) and (source := resident_result(data)) is not None:
+        return source.listed()
+    if (device := current_device()) is None:
+        return CpuTable.upload(as_frame(data, "upload"))
+    return send(data, device, "upload").listed()
 
 
-def _as_frame(data: Any) -> pl.DataFrame:
+def resident_result(query: pl.LazyFrame, device: Device | None = None) -> Source | None:
+    """The result of a query on resident tables. None for any other, or if it is wanted on another device."""
+    visitor = translate.visit(query)
+    if translate.version_problem(visitor) or not (tables := translate.inputs(visitor, Source).resident):
+        return None
+    is_here = requested_backend() in ("auto", tables[0].backend) if device is None else tables[0].device is device
+    return keep(query, visitor, tables[0]) if is_here else None
+
+
+def send(data: Any, device: Device, caller: str) -> Source:
+    """Rows that come by way of the host."""
+    if isinstance(data, pl.LazyFrame) and not translate.version_problem(visitor := translate.visit(data)):
+        inputs = translate.inputs(visitor, Source)
+        if inputs.is_streamed and not inputs.resident:
+            return Source(
+                Tiers(store_in_batches(data, device, is_countable=inputs.is_countable)), data.collect_schema()
+            )
+    return Source.of(as_frame(data, caller), device)
+
+
+def as_frame(data: Any, caller: str) -> pl.DataFrame:
     if isinstance(data, pl.DataFrame):
         return data
     if isinstance(data, pl.LazyFrame):
         return data.collect()
     if not hasattr(data, "__arrow_c_stream__"):
         raise TypeError(
-            "upload takes a Polars DataFrame or LazyFrame, "
+            f"{caller} takes a Polars DataFrame or LazyFrame, "
             f"or an object with __arrow_c_stream__, not {type(data).__name__}"
         )
     try:
         return pl.DataFrame(data)
     except pl.exceptions.SchemaError as error:
-        raise TypeError(f"upload takes a stream of tables, and this {type(data).__name__} is none: {error}") from None
+        raise TypeError(f"{caller} takes a stream of tables, and this {type(data).__name__} is none: {error}") from None
     except pl.exceptions.DuplicateError as error:
         raise ValueError(str(error)) from None

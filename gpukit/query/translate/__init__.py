@@ -11,29 +11,24 @@ import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.query.plan import Query
+from gpukit.query.translate.climbing import Climber, Provider
+from gpukit.query.translate.climbing import Stage as Stage
+from gpukit.query.translate.leaves import CPU_MARKER as CPU_MARKER
+from gpukit.query.translate.leaves import frame_at as frame_at
+from gpukit.query.translate.leaves import inputs as inputs
+from gpukit.query.translate.leaves import scans as scans
+from gpukit.query.translate.leaves import view_of
 from gpukit.query.translate.steps import Steps
 
 IR_VERSION = (16, 2)
-# A frame on the CPU backend carries a last column, projected away, whose name starts so.
-CPU_MARKER = "__gpukit_cpu"
 # Nodes that hand rows on without working on them.
 _PASSIVE = frozenset({"Cache", "Union", "HConcat", "Sink", "SimpleProjection"})
-
-
-@dataclass(frozen=True)
-class Stage:
-    """A plan node that can be replaced by the result of a query."""
-
-    node: int
-    query: Query
-    is_finishing: bool  # it works on an earlier stage's groups, which Polars may do as well
 
 
 @dataclass(frozen=True)
 class Chain:
     """A scan of an IO source, and the ever larger parts of the plan above it that translate."""
 
-    source: Any
     stages: list[Stage]
     obstacle: str | None  # why Polars must work on the rows of the last stage, if it must
 
@@ -53,49 +48,44 @@ def replace(visitor: Any, node: int, frame: pl.DataFrame) -> None:
     visitor.set_udf(lambda *_: frame)
 
 
-def scans(visitor: Any, ours: type) -> Iterator[tuple[Any, list[int]]]:
-    """Each scan of a table of ours, with the nodes from there to the root.
-
-    It comes with its IO source or, for a frame on the CPU backend, with its number of rows.
-    """
-    root = visitor.get_node()
-    pending = [[root]]
-    while pending:
-        path = pending.pop()
-        visitor.set_node(path[0])
-        if inputs := visitor.get_inputs():
-            pending += [[each, *path] for each in reversed(inputs)]
-            continue
-        try:
-            leaf = visitor.view_current_node()
-        except NotImplementedError:
-            continue
-        kind = type(leaf).__name__
-        if kind == "PythonScan" and isinstance(source := getattr(leaf.options[0], "io_source", None), ours):
-            yield source, path
-        elif kind == "DataFrameScan" and leaf.df.width() and leaf.df.to_series(-1).name().startswith(CPU_MARKER):
-            yield leaf.df.height(), path
-    visitor.set_node(root)
-
-
-def chain(visitor: Any, source: Any, path: list[int], describe: Callable[[], str]) -> Chain:
-    """Translate upward from a scan. `describe` gives the plan as text."""
-    translator, is_finishing = Steps(visitor, source.schema, describe), False
+def chain(visitor: Any, source: Any, path: list[int], query: pl.LazyFrame, provider: Provider) -> Chain:
+    """Translate upward from a scan."""
+    climber, steps = Climber(visitor, source, query, provider), Steps(visitor, source, query.explain)
     stages: list[Stage] = []
+    groups: Stage | None = None  # the last, if only row-wise steps follow it
+
+    def are_few() -> bool:
+        return groups is not None and not groups.sources[0].may_be_large(groups.query)
+
     for height, node in enumerate(path):
+        was_grouped = steps.is_grouped
         try:
-            if not translator.add(node):
-                continue
+            view = view_of(visitor, node)
+            if type(view).__name__ == "Union" and (was_grouped or _is_passive(visitor, path[height:])):
+                break  # Polars puts frames end to end at no cost
+            if type(view).__name__ == "Join" and are_few():
+                break
+            steps = climber.step(steps, path[height - 1], node, view)
         except UnsupportedError as error:
-            is_free = is_finishing or all(_kind(visitor, above) in _PASSIVE for above in path[height:])
-            return Chain(source, stages, None if is_free else str(error))
-        query = translator.query()
-        if not is_finishing or query.filters or query.order or query.slice or query.keys is not None:
-            stages.append(Stage(node, query, is_finishing))
-        if query.keys is not None and (node == path[-1] or not source.may_be_large(query)):
-            break
-        is_finishing = query.aggregates
-    return Chain(source, stages, None)
+            is_free = was_grouped or _is_passive(visitor, path[height:])
+            return Chain(stages, None if is_free else str(error))
+        if type(view).__name__ == "Cache" or steps.expressions.shared:  # neither can be replaced
+            continue
+        stage = Stage(node, part := steps.query(), steps.sources, was_grouped and steps.is_grouped)
+        if groups is not None and not part.is_finishing:
+            if are_few():
+                break
+            groups = None
+        stages.append(stage)
+        groups = groups if part.keys is None else stage
+    return Chain(stages, None)
+
+
+def whole(visitor: Any, resident: Any, query: pl.LazyFrame, provider: Provider) -> Stage:
+    """All of a plan, as a query whose result can stay on the device of a table that it reads."""
+    root = visitor.get_node()
+    steps = Climber(visitor, resident, query, provider).whole(root)
+    return Stage(root, steps.stored_query(), steps.sources)
 
 
 def translatable_part(visitor: Any, source: Any, describe: Callable[[], str]) -> Iterator[Query]:
@@ -105,7 +95,7 @@ def translatable_part(visitor: Any, source: Any, describe: Callable[[], str]) ->
         predicate = visitor.view_current_node().options[3]
         pending = [predicate[1]] if predicate else []
         while pending:
-            translator, condition = Steps(visitor, source.schema, describe), pending.pop()
+            translator, condition = Steps(visitor, source, describe), pending.pop()
             try:
                 if halves := translator.expressions.conjuncts(condition):
                     pending += halves
@@ -116,9 +106,8 @@ def translatable_part(visitor: Any, source: Any, describe: Callable[[], str]) ->
             yield translator.query()
 
 
-def _kind(visitor: Any, node: int) -> str:
-    visitor.set_node(node)
+def _is_passive(visitor: Any, nodes: list[int]) -> bool:
     try:
-        return type(visitor.view_current_node()).__name__
-    except NotImplementedError:
-        return "a step that Polars does not describe"
+        return all(type(view_of(visitor, node)).__name__ in _PASSIVE for node in nodes)
+    except UnsupportedError:
+        return False

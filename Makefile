@@ -25,6 +25,7 @@ lint: $(ENVIRONMENT)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+	$(PYTHON) -m mypy notebooks/*.py
 	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as main; main()'
 
 # The only target that needs Node.js.

@@ -15,7 +15,6 @@ import pytest
 from conftest import IN_CI, find_device
 from playwright.sync_api import expect, sync_playwright
 from polars import col
-from test_flights import load_flights
 
 import gpukit as gk
 
@@ -54,11 +53,6 @@ def _address(server, runtime):
             return json.loads(next(runtime.glob("jpserver-*.json")).read_text())["url"]
         time.sleep(0.2)
     pytest.fail(f"JupyterLab did not start:\n{(runtime.parent / 'log').read_text()}")
-
-
-@pytest.fixture
-def flights():
-    return load_flights()
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ def answer(shell, query):
 @pytest.mark.parametrize("kind", [gk.upload, pl.DataFrame, pl.LazyFrame, pl.DataFrame.to_arrow, pl.DataFrame.to_pandas])
 def test_a_query_on_any_table_gives_a_frame_and_a_panel(shell, query, kind):
     shell.user_ns["trips"] = kind(TRIPS)
-    _, (panel,) = run(shell, f"out = %gpuagg {query}")
+    _, (panel,) = run(shell, f"out = %gpuagg --backend simulator {query}")
     assert_same(shell.user_ns["out"], BY_ZONE, ordered=False)
     assert gk.last_run().backend == "simulator"
     assert "NumPy simulator (emulation)" in panel
@@ -76,6 +76,12 @@ def test_a_cell_stores_its_result(shell, query):
     assert_same(shell.user_ns["fares"], BY_ZONE, ordered=False)
     assert is_shown
     assert len(panels) == 1
+
+
+def test_a_small_frame_is_left_to_polars_and_the_panel_says_so(shell):
+    shell.user_ns["trips"] = TRIPS
+    _, (panel,) = run(shell, f"%gpuagg {SQL}")
+    assert "predicted to be faster in Polars" in panel
 
 
 def test_a_semicolon_shows_nothing_and_still_assigns(shell):

@@ -4,7 +4,6 @@ import keyword
 import re
 from typing import Any
 
-import polars as pl
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
@@ -39,13 +38,6 @@ def _options(line: str) -> tuple[dict[str, Any], str]:
         else:
             raise UsageError(f"{name} needs a value")
     return options, line.strip()
-
-
-def _answer(query: pl.LazyFrame, *, compare: bool) -> tuple[pl.DataFrame, gk.Run | gk.Comparison | None]:
-    if compare:
-        comparison = gk.compare(query)
-        return comparison.result, comparison
-    return placement.collected(query)
 
 
 @magics_class
@@ -90,15 +82,20 @@ class GpuMagics(Magics):
         if not text:
             raise UsageError("%gpuagg needs a query: SQL, or a Polars expression")
         compare, explain = options.pop("compare", False), options.pop("explain", False)
-        backend = options.get("backend")
-        reader = Reader({**self._shell.user_ns, **(local_ns or {})}, None if backend == "auto" else backend)
+        backend = None if options.get("backend") == "auto" else options.get("backend")
+        reader = Reader({**self._shell.user_ns, **(local_ns or {})}, backend)
         try:
             with gk.Config(**options):
                 query = reader.read(text)
                 if explain:
                     print(gk.explain(query) if placement.backends_of(query) else _NEVER_UPLOADED)
                     return None
-                frame, subject = _answer(query, compare=compare)
+                subject: gk.Run | gk.Comparison | None
+                if compare:
+                    subject = gk.compare(query)
+                    frame = subject.result
+                else:
+                    frame, subject = placement.collected(query, always=backend is not None)
         except Exception as error:
             raise UsageError(reader.mistake(error)) from None
         if name:

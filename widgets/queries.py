@@ -65,7 +65,9 @@ class Reader:
         tables: dict[str, pl.LazyFrame] = {}
         while True:
             try:
-                return pl.SQLContext(tables).execute(text)
+                query = pl.SQLContext(tables).execute(text)
+                query.collect_schema()
+                return query
             except pl.exceptions.SQLInterfaceError as error:
                 if not (found := _NO_TABLE.match(str(error))) or (name := found[1]) in tables:
                     raise

@@ -95,8 +95,8 @@ class Workbench(Console):
             self._copies[backend] = [placement.moved(table, backend) for table in self._tables]
         query = self._built(self._copies[backend])
         with gk.Config(backend=backend, strategy=strategy):
-            placement.collected(query)
-            _, run = placement.collected(query)
+            placement.collected(query, always=True)
+            _, run = placement.collected(query, always=True)
         if run is None:
             raise ValueError("the query scans no table, so there is nothing to time")
         return run

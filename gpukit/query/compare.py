@@ -88,14 +88,14 @@ def compare(query: pl.LazyFrame) -> Comparison:
     """Run a query under gpukit and under Polars alone, several times each, and check the answers.
 
     The columns that it reads of uploaded tables are downloaded first, outside the timing.
-    A query on frames that were never uploaded runs through `Engine()`.
+    A query on frames that were never uploaded runs through `Engine(always=True)`.
     """
     if not isinstance(query, pl.LazyFrame):
         raise TypeError(f"compare takes a Polars LazyFrame, not {type(query).__name__}")
     copies, before = _host_copies(query), last_run()
 
     def ours() -> tuple[pl.DataFrame, Run | None]:
-        return query.collect(engine=Engine()), last_run()
+        return query.collect(engine=Engine(always=True)), last_run()
 
     ours()
     seconds, (result, run) = _best(ours)

@@ -28,13 +28,16 @@ class Console(Static, ipywidgets.VBox):
 
     def close(self) -> None:
         """Remove the widget, and all its parts."""
-        pending = list(self.children)
-        while pending:
-            part = pending.pop()
-            pending += [*getattr(part, "children", ()), *(getattr(part, name, None) for name in ("layout", "style"))]
-            if isinstance(part, ipywidgets.Widget):
-                part.close()
+        for part in self.children:
+            _close(part)
         super().close()
+
+
+def _close(part: ipywidgets.Widget) -> None:
+    for each in (*getattr(part, "children", ()), getattr(part, "layout", None), getattr(part, "style", None)):
+        if each is not None:
+            _close(each)
+    part.close()
 
 
 def row(*parts: ipywidgets.Widget) -> ipywidgets.HBox:

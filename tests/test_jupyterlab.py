@@ -8,15 +8,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import nbformat
-import polars as pl
 import pytest
 from conftest import IN_CI, find_device
 from playwright.sync_api import expect, sync_playwright
 from polars import col
 
 import gpukit as gk
+from benchmarks.flight_queries import load
 
 MARKUP = "<img src=x onerror=alert(1)> $a$"
 CELLS = [
@@ -56,6 +57,11 @@ def _address(server, runtime):
 
 
 @pytest.fixture
+def flights():
+    return load()["flights"]
+
+
+@pytest.fixture
 def notebook(tmp_path, flights):
     """The address of a notebook, on a server of its own."""
     find_device("wgpu")
@@ -66,7 +72,10 @@ def notebook(tmp_path, flights):
         path = tmp_path / f"JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True)
         path.write_text(json.dumps(values))
-    folders, token = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"), secrets.token_hex()
+    folders, token = (
+        ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"),
+        secrets.token_hex(),
+    )
     environment = os.environ | {name: str(tmp_path / name) for name in folders}
     environment |= {"JUPYTER_TOKEN": token, "GPUKIT_BACKEND": "wgpu", "PYTHONPATH": str(Path(gk.__file__).parents[1])}
     options = (
@@ -187,7 +196,7 @@ def photograph(page, cells, folder):
 
 def test_the_magic_and_the_widgets(page, notebook, flights, tmp_path):
     hosts = set()
-    page.on("request", lambda request: hosts.add(request.url.removeprefix("blob:").split("/lab")[0][:16]))
+    page.on("request", lambda request: hosts.add(urlsplit(request.url.removeprefix("blob:")).hostname))
     page.goto(notebook)
     page.wait_for_function(KERNEL_IS_READY)
     command(page, "notebook:run-all-cells")
@@ -202,6 +211,6 @@ def test_the_magic_and_the_widgets(page, notebook, flights, tmp_path):
     check_slow_explorer(page, cells["odd"], tmp_path / "updates")
     check_monitor(cells["monitor"])
     expect(page.locator(".gk img, .gk mjx-container")).to_have_count(0)
-    assert hosts == {"http://127.0.0.1"}
+    assert hosts == {"127.0.0.1"}
     if folder := os.environ.get("SCREENSHOTS"):
         photograph(page, cells, Path(folder))

@@ -39,13 +39,12 @@ def shell(ipython, simulator):
 
 
 def run(shell, cell):
-    """The cell's value, and the HTML of the panels that it showed."""
+    """Whether the cell has a value, and the HTML of the panels that it showed."""
     with capture_output() as captured:
         outcome = shell.run_cell(cell)
     outcome.raise_error()
     panels = [each.data["text/html"] for each in captured.outputs if "gk-run" in each.data.get("text/html", "")]
-    values = [each for each in captured.outputs if "shape:" in each.data["text/plain"]]
-    return bool(values), panels
+    return outcome.result is not None, panels
 
 
 def answer(shell, query):
@@ -142,7 +141,7 @@ def test_explain_runs_nothing(shell, capsys):
 
 def test_a_run_is_displayed_as_the_panel(shell):
     answer(shell, SQL)
-    assert len(run(shell, "import gpukit; gpukit.last_run()")[1]) == 1
+    assert len(run(shell, "import gpukit; display(gpukit.last_run())")[1]) == 1
 
 
 @pytest.mark.parametrize(

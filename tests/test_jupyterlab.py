@@ -21,7 +21,7 @@ from benchmarks.flight_queries import load
 
 MARKUP = "<img src=x onerror=alert(1)> $a$"
 CELLS = [
-    "import time, polars as pl, gpukit as gk\n"
+    "import os, time, polars as pl, gpukit as gk\n"
     "from gpukit.widgets import Explorer, Monitor, Workbench\n"
     "%load_ext gpukit\n"
     "flights = gk.upload(pl.read_parquet('flights.parquet'))",
@@ -30,9 +30,11 @@ CELLS = [
     "explorer = Explorer(flights, ['distance', 'time_hour', 'carrier'], density=('dep_delay', 'arr_delay'),\n"
     "                    ranges={'dep_delay': (-20, 100), 'arr_delay': (-60, 150)})\n"
     "explorer",
-    f"odd = Explorer(pl.DataFrame({{{MARKUP!r}: [{MARKUP!r}], 'n': [0]}}).join(\n"
-    "    pl.select(x=pl.int_range(60)), how='cross').drop('n'))\n"
-    "odd.observe(lambda change: (time.sleep(1), print(change.new, file=open('updates', 'a'), flush=True)), 'brushes')\n"
+    f"odd = Explorer(pl.DataFrame({{{MARKUP!r}: [{MARKUP!r}] * 60, 'x': range(60)}}))\n"
+    "def dawdle(change):\n"
+    "    with open('updates', 'a') as updates: print(change.new, file=updates)\n"
+    "    while not os.path.exists('go'): time.sleep(0.05)\n"
+    "odd.observe(dawdle, 'brushes')\n"
     "odd",
     "Monitor()",
 ]
@@ -166,19 +168,21 @@ def check_explorer(page, cell, flights):
     selects(col("dep_delay").is_between(-10, 59), col("distance").is_between(500, 1699))
 
 
-def check_slow_explorer(page, cell, updates):
-    """Its kernel is kept busy after each update, while the pointer crosses every bin."""
+def check_slow_explorer(page, cell, folder):
+    """Its kernel is held in the first update, while the pointer crosses every bin."""
     expect(cell.locator(".gk-caption b").first).to_have_text(MARKUP)
     expect(cell.locator(".gk-label")).to_have_text(MARKUP)
     drag(page, cell.get_by_role("slider"), (0.5 / 60, 0.5), (59.5 / 60, 0.5), steps=59)
     expect(cell.locator(".gk-active")).to_have_text("any value")
     cell.get_by_role("slider").press("Shift+ArrowLeft")
+    (folder / "go").touch()
     expect(cell.locator(".gk-selected")).to_have_text("59")
-    assert len(updates.read_text().splitlines()) < 50
+    assert len((folder / "updates").read_text().splitlines()) <= 2
 
 
 def check_monitor(cell):
     cell.get_by_role("button", name="Refresh").click()
+    expect(cell.locator("summary", has_text="on cpu")).to_be_visible()  # the workbench's copy
     cell.locator("summary", has_text="on wgpu").last.click()
     expect(cell.get_by_role("cell", name=MARKUP)).to_be_visible()
     cell.get_by_role("button", name="Free…").click()
@@ -208,7 +212,7 @@ def test_the_magic_and_the_widgets(page, notebook, flights, tmp_path):
     check_magic(cells["magic"], flights)
     check_workbench(cells["workbench"])
     check_explorer(page, cells["explorer"], flights)
-    check_slow_explorer(page, cells["odd"], tmp_path / "updates")
+    check_slow_explorer(page, cells["odd"], tmp_path)
     check_monitor(cells["monitor"])
     expect(page.locator(".gk img, .gk mjx-container")).to_have_count(0)
     assert hosts == {"127.0.0.1"}

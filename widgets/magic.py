@@ -90,7 +90,7 @@ class GpuMagics(Magics):
                 if explain:
                     print(gk.explain(query) if placement.backends_of(query) else _NEVER_UPLOADED)
                     return None
-                subject: gk.Run | gk.Comparison | None
+                subject: gk.Run | gk.Comparison
                 if compare:
                     subject = gk.compare(query)
                     frame = subject.result
@@ -102,8 +102,7 @@ class GpuMagics(Magics):
             self._shell.user_ns[name] = frame
         if is_silent:  # IPython shows whatever a magic returns, so only an assignment gets the frame
             return frame if self._is_assigned(line) else None
-        if subject is not None:
-            display(Report(subject))
+        display(Report(subject))
         return frame
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 import gpukit as gk
 from gpukit.widgets.markup import Content, duration, grid, page, size, tag
-from gpukit.widgets.report import stage_bar, total
+from gpukit.widgets.report import legend_of, stage_bar, total
 from gpukit.widgets.static import Console, as_text, row
 
 _RUNS_SHOWN = 8
@@ -63,7 +63,7 @@ class Monitor(Console):
         tables = [_table(columns) for columns in memory.partition_by("table")]
         head = tag("div.head", tag("b", "Tables"), tag("span.note", _held(memory) if tables else "none"))
         ledger = tag("div.head", tag("b", "Transfers"), tag("span.note", _ledger()))
-        return [tag("div.card.monitor", head, *tables, ledger, tag("b", "Recent runs"), _runs())]
+        return [tag("div.card.monitor", head, *tables, ledger, tag("b", "Recent runs"), _runs(), legend_of(_recent()))]
 
     def _text(self) -> str:
         runs = (f"{duration(total(run))} on {run.backend} by {run.strategy}" for run in _recent())

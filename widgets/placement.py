@@ -40,8 +40,6 @@ def default_backend() -> str:
     return backends_of(gk.upload(pl.DataFrame({"x": [0]}))).pop()
 
 
-def collected(query: pl.LazyFrame, *, always: bool) -> tuple[pl.DataFrame, gk.Run | None]:
-    """The answer, whether or not its tables were uploaded, and its run if it scanned one."""
-    before = gk.last_run()
-    frame = query.collect(engine=gk.Engine(always=always))
-    return frame, None if (run := gk.last_run()) is before else run
+def collected(query: pl.LazyFrame, *, always: bool) -> tuple[pl.DataFrame, gk.Run]:
+    """The answer and its run, whether or not its tables were uploaded. `always` is that of `gk.Engine`."""
+    return query.collect(engine=gk.Engine(always=always)), gk.history()[-1]

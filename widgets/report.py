@@ -1,6 +1,6 @@
 """A run or a comparison, as HTML and as text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
@@ -26,6 +26,10 @@ def stage_bar(timings: Mapping[str, float], longest: float | None = None) -> Ele
 
 def legend(labels: Mapping[str, str]) -> Element:
     return tag("div.legend", *(tag("span", tag(f"span.swatch.{stage}"), label) for stage, label in labels.items()))
+
+
+def legend_of(runs: Iterable[gk.Run]) -> Element:
+    return legend({stage: stage_name(stage) for run in runs for stage, seconds in run.timings.items() if seconds})
 
 
 def total(run: gk.Run) -> float:
@@ -87,5 +91,5 @@ class Report:
         run, facts = self._run, {"Stages": ", ".join(self._stages().values()), **self._facts()}
         lines = [f"{name:<9} {text}" for name, text in facts.items()] + self._fallbacks()
         if isinstance(self.subject, gk.Comparison):
-            lines.append(self.subject.verdict)
+            lines += self.subject.verdict.splitlines()
         return "\n  ".join([f"{duration(total(run))} on {run.backend}: {run.device}", *lines])

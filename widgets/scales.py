@@ -89,7 +89,7 @@ def datetimes(value: pl.Expr, dtype: pl.Datetime, low: datetime, high: datetime,
 
 
 def _of_times(starts: Sequence[date], pattern: str, bin: pl.Expr, *, is_discrete: bool = False) -> Scale:
-    stride = math.ceil(len(starts) / (2 if len(pattern) > 10 else 4))
+    stride = math.ceil(len(starts) / (2 if len(pattern) > 10 else 3))
     names = [start.strftime(pattern) for start in starts]
     return Scale(starts, names, range(stride // 2, len(starts), stride), bin, is_discrete)
 

@@ -10,7 +10,7 @@ import polars as pl
 import gpukit as gk
 from gpukit.widgets import placement
 from gpukit.widgets.markup import Content, duration, grid, page, tag
-from gpukit.widgets.report import Report, legend, stage_bar, stage_name, total
+from gpukit.widgets.report import Report, legend_of, stage_bar, total
 from gpukit.widgets.static import Console, as_text, row
 
 _STRATEGIES = ("auto", "single_pass", "multi_pass", "histogram", "hash", "sort")
@@ -96,10 +96,7 @@ class Workbench(Console):
         query = self._built(self._copies[backend])
         with gk.Config(backend=backend, strategy=strategy):
             placement.collected(query, always=True)
-            _, run = placement.collected(query, always=True)
-        if run is None:
-            raise ValueError("the query scans no table, so there is nothing to time")
-        return run
+            return placement.collected(query, always=True)[1]
 
     def _content(self) -> list[Content]:
         if not self._trials:
@@ -115,9 +112,8 @@ class Workbench(Console):
             ]
             for (backend, asked), run in self._trials.items()
         )
-        stages = {stage: stage_name(stage) for run in self._trials.values() for stage in run.timings}
         table = grid(["Backend", "Strategy", "Total", "Kernel", "Stages"], rows, figures=["Total", "Kernel"])
-        return [tag("div.card.trials", table, legend(stages)), self._latest]
+        return [tag("div.card.trials", table, legend_of(self._trials.values())), self._latest]
 
     def _text(self) -> str:
         return as_text(self.results) if self._trials else "Workbench: nothing has run yet"

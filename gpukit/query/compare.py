@@ -21,6 +21,12 @@ _REPEATS = 5
 _ENOUGH_SECONDS = 0.25
 # Polars' own sums of floats round differently from one engine to the other.
 _TOLERANCE, _FLOAT32_TOLERANCE = 1e-9, 1e-4
+_COUNTED = {
+    (False, False): "Neither upload nor compiling is counted.",
+    (True, False): "Upload is counted, and compiling is not.",
+    (False, True): "Compiling is counted, and upload is not.",
+    (True, True): "Upload and compiling are counted.",
+}
 
 
 @dataclass(frozen=True)
@@ -65,17 +71,16 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """The ratio, what it is worth, and whether the answers agree."""
-        pace = f"{self.ratio:,.1f}x faster" if self.ratio >= 1 else f"{1 / self.ratio:,.1f}x slower"
+        answers = "The answers agree." if self.agrees else f"The answers DIFFER: {self.difference}."
         if self.run.backend == "cpu":
-            speed = "Polars ran both, so there is no speed-up to claim."
-        elif self.emulated:
+            return f"{answers} Polars ran both, so there is no speed-up to claim."
+        if self.emulated:
             speed = f"The emulation took {1 / self.ratio:,.2f}x Polars' time, which says nothing about a GPU."
+        elif self.ratio >= 1:
+            speed = f"gpukit is {self.ratio:,.1f}x faster."
         else:
-            speed = f"gpukit is {pace}."
-        upload, compiling = ("is" if each else "is not" for each in (self.counts_upload, self.counts_compile))
-        counted = "" if self.run.backend == "cpu" else f" Upload {upload} counted, and compiling {compiling}."
-        answers = "The answers agree." if self.agrees else f"The answers DIFFER: {self.difference}"
-        return f"{speed}{counted} {answers}"
+            speed = f"gpukit is {1 / self.ratio:,.1f}x slower."
+        return f"{answers} {speed}\n{_COUNTED[self.counts_upload, self.counts_compile]}"
 
     def __repr__(self) -> str:
         return (
@@ -92,15 +97,14 @@ def compare(query: pl.LazyFrame) -> Comparison:
     """
     if not isinstance(query, pl.LazyFrame):
         raise TypeError(f"compare takes a Polars LazyFrame, not {type(query).__name__}")
-    copies, before = _host_copies(query), last_run()
+    copies = _host_copies(query)
 
     def ours() -> tuple[pl.DataFrame, Run | None]:
         return query.collect(engine=Engine(always=True)), last_run()
 
     ours()
     seconds, (result, run) = _best(ours)
-    if run is None or run is before:
-        raise GpukitError("the query scans no table, so there is nothing to compare")
+    assert run is not None  # an Engine records every query
     with _served(copies):
         on_cpu = _on_cpu(query)
     cpu_seconds, engine = min((taken, name) for name, taken, _ in on_cpu)
@@ -152,7 +156,9 @@ def _host_copies(query: pl.LazyFrame) -> dict[Source, pl.DataFrame]:
             needed.setdefault(source, set()).update(visitor.get_schema() or list(source.schema)[:1])
     with Config(strategy="auto", strict=False):
         return {
-            source: source.lazy().select(pl.nth([at for at, name in enumerate(source.schema) if name in names])).collect()
+            source: source.lazy()
+            .select(pl.nth([at for at, name in enumerate(source.schema) if name in names]))
+            .collect()
             for source, names in needed.items()
         }
 

@@ -76,7 +76,7 @@ class Intervals(Axis):
             scale = scales.reals(self._value, low, high, most)
         else:  # the literals must fit the column's type
             low, high = (min(max(end, lowest), highest) for end in (low, high))
-            scale = scales.integers(self._value, dtype, math.floor(low), math.floor(high), most)
+            scale = scales.integers(self._value, dtype, math.floor(low), math.floor(high), most, is_cut=bool(shown))
         self._scale, names = scale, scale.names
         labels = list(names) if scale.is_discrete else [*map("{} to under {}".format, names, names[1:]), ""]
         if not scale.is_discrete or highest > scale.starts[-1]:

@@ -38,12 +38,14 @@ class Scale:
     is_discrete: bool = False  # a bin holds one value
 
 
-def integers(value: pl.Expr, dtype: pl.DataType, low: int, high: int, most: int) -> Scale:
+def integers(value: pl.Expr, dtype: pl.DataType, low: int, high: int, most: int, *, is_cut: bool) -> Scale:
+    """`is_cut` says whether some values lie outside the range."""
     width = int(_width(low, high, most, 1))
     steps = _steps(low, high, width)
     wide = value if dtype in (pl.UInt64, pl.Int128, pl.UInt128) else value.cast(pl.Int64)
     starts = [step * width for step in steps]
-    return Scale(starts, _names(starts), _round_ones(starts, width), _evenly(wide, width, steps), width == 1)
+    bin = _evenly(wide, width, steps, is_cut=is_cut)
+    return Scale(starts, _names(starts), _round_ones(starts, width), bin, width == 1)
 
 
 def reals(value: pl.Expr, low: float, high: float, most: int) -> Scale:
@@ -138,9 +140,11 @@ def _names(numbers: Sequence[float]) -> list[str]:
     return [write(each.normalize()) if -6 < magnitude < 12 else f"{each.normalize():g}" for each in exact]
 
 
-def _evenly(whole: pl.Expr, width: int, steps: range) -> pl.Expr:
+def _evenly(whole: pl.Expr, width: int, steps: range, *, is_cut: bool = True) -> pl.Expr:
+    """With no operation that would do nothing, since every brush plans and runs each of them."""
     step = whole if width == 1 else whole // width
-    return step.clip(steps[0], steps[-1]) - steps[0]
+    step = step.clip(steps[0], steps[-1]) if is_cut else step
+    return step - steps[0] if steps[0] else step
 
 
 def _nearly_evenly(value: pl.Expr, width: float, starts: Sequence[float]) -> pl.Expr:

@@ -8,20 +8,20 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import nbformat
-import polars as pl
 import pytest
 from conftest import IN_CI, find_device
 from playwright.sync_api import expect, sync_playwright
 from polars import col
-from test_flights import load_flights
 
 import gpukit as gk
+from benchmarks.flight_queries import load
 
 MARKUP = "<img src=x onerror=alert(1)> $a$"
 CELLS = [
-    "import time, polars as pl, gpukit as gk\n"
+    "import os, time, polars as pl, gpukit as gk\n"
     "from gpukit.widgets import Explorer, Monitor, Workbench\n"
     "%load_ext gpukit\n"
     "flights = gk.upload(pl.read_parquet('flights.parquet'))",
@@ -30,9 +30,11 @@ CELLS = [
     "explorer = Explorer(flights, ['distance', 'time_hour', 'carrier'], density=('dep_delay', 'arr_delay'),\n"
     "                    ranges={'dep_delay': (-20, 100), 'arr_delay': (-60, 150)})\n"
     "explorer",
-    f"odd = Explorer(pl.DataFrame({{{MARKUP!r}: [{MARKUP!r}], 'n': [0]}}).join(\n"
-    "    pl.select(x=pl.int_range(60)), how='cross').drop('n'))\n"
-    "odd.observe(lambda change: (time.sleep(1), print(change.new, file=open('updates', 'a'), flush=True)), 'brushes')\n"
+    f"odd = Explorer(pl.DataFrame({{{MARKUP!r}: [{MARKUP!r}] * 60, 'x': range(60)}}))\n"
+    "def dawdle(change):\n"
+    "    with open('updates', 'a') as updates: print(change.new, file=updates)\n"
+    "    while not os.path.exists('go'): time.sleep(0.05)\n"
+    "odd.observe(dawdle, 'brushes')\n"
     "odd",
     "Monitor()",
 ]
@@ -58,7 +60,7 @@ def _address(server, runtime):
 
 @pytest.fixture
 def flights():
-    return load_flights()
+    return load()["flights"]
 
 
 @pytest.fixture
@@ -72,7 +74,10 @@ def notebook(tmp_path, flights):
         path = tmp_path / f"JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True)
         path.write_text(json.dumps(values))
-    folders, token = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"), secrets.token_hex()
+    folders, token = (
+        ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"),
+        secrets.token_hex(),
+    )
     environment = os.environ | {name: str(tmp_path / name) for name in folders}
     environment |= {"JUPYTER_TOKEN": token, "GPUKIT_BACKEND": "wgpu", "PYTHONPATH": str(Path(gk.__file__).parents[1])}
     options = (
@@ -148,7 +153,7 @@ def check_explorer(page, cell, flights):
     miles = col("distance").is_between(600, 1299)
     selects(miles)
     united = cell.get_by_role("button", name="UA")
-    expect(united.locator(".gk-figure")).to_have_text(f"{flights.filter(miles, carrier='UA').height:,}")
+    expect(united.locator(".gk-count")).to_have_text(f"{flights.filter(miles, carrier='UA').height:,}")
     united.press("Space")
     selects(miles, col("carrier") == "UA")
     distance.press("Escape")
@@ -163,19 +168,21 @@ def check_explorer(page, cell, flights):
     selects(col("dep_delay").is_between(-10, 59), col("distance").is_between(500, 1699))
 
 
-def check_slow_explorer(page, cell, updates):
-    """Its kernel is kept busy after each update, while the pointer crosses every bin."""
+def check_slow_explorer(page, cell, folder):
+    """Its kernel is held in the first update, while the pointer crosses every bin."""
     expect(cell.locator(".gk-caption b").first).to_have_text(MARKUP)
     expect(cell.locator(".gk-label")).to_have_text(MARKUP)
     drag(page, cell.get_by_role("slider"), (0.5 / 60, 0.5), (59.5 / 60, 0.5), steps=59)
     expect(cell.locator(".gk-active")).to_have_text("any value")
     cell.get_by_role("slider").press("Shift+ArrowLeft")
+    (folder / "go").touch()
     expect(cell.locator(".gk-selected")).to_have_text("59")
-    assert len(updates.read_text().splitlines()) < 50
+    assert len((folder / "updates").read_text().splitlines()) <= 2
 
 
 def check_monitor(cell):
     cell.get_by_role("button", name="Refresh").click()
+    expect(cell.locator("summary", has_text="on cpu")).to_be_visible()  # the workbench's copy
     cell.locator("summary", has_text="on wgpu").last.click()
     expect(cell.get_by_role("cell", name=MARKUP)).to_be_visible()
     cell.get_by_role("button", name="Free…").click()
@@ -193,7 +200,7 @@ def photograph(page, cells, folder):
 
 def test_the_magic_and_the_widgets(page, notebook, flights, tmp_path):
     hosts = set()
-    page.on("request", lambda request: hosts.add(request.url.removeprefix("blob:").split("/lab")[0][:16]))
+    page.on("request", lambda request: hosts.add(urlsplit(request.url.removeprefix("blob:")).hostname))
     page.goto(notebook)
     page.wait_for_function(KERNEL_IS_READY)
     command(page, "notebook:run-all-cells")
@@ -205,9 +212,9 @@ def test_the_magic_and_the_widgets(page, notebook, flights, tmp_path):
     check_magic(cells["magic"], flights)
     check_workbench(cells["workbench"])
     check_explorer(page, cells["explorer"], flights)
-    check_slow_explorer(page, cells["odd"], tmp_path / "updates")
+    check_slow_explorer(page, cells["odd"], tmp_path)
     check_monitor(cells["monitor"])
     expect(page.locator(".gk img, .gk mjx-container")).to_have_count(0)
-    assert hosts == {"http://127.0.0.1"}
+    assert hosts == {"127.0.0.1"}
     if folder := os.environ.get("SCREENSHOTS"):
         photograph(page, cells, Path(folder))

@@ -16,6 +16,7 @@ SUITES = (
     "tpch",
     "flights",
     "sparse",
+    "explorer",
     "long_day",
 )
 NEED_CUDA = ("upload", "bandwidth", "scale", "sparse", "long_day")

@@ -1,13 +1,16 @@
-"""The tables of docs/operations.md come from the code. Run this file to write them afresh."""
+"""The tables of operations and aggregates in the manual come from the code. Run this file to write them afresh."""
 
 from pathlib import Path
 
+import pytest
+
 from gpukit.query import calendars, lower, tabulation
+from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.arithmetic import MAX_EXPONENT
 from gpukit.query.functions import FUNCTIONS, SQL
 from gpukit.query.translate.expressions import MAX_DEPTH, MAX_NODES
 
-PAGE = Path(__file__).parents[1] / "docs" / "operations.md"
+DOCS = Path(__file__).parents[1] / "docs"
 KINDS = {"": "General", "dt": "Times", "str": "Strings", "list": "Lists", "struct": "Structs"}
 INTERNAL = {"sum_of_one", "is_not_true", *SQL}
 BY_CALENDAR = {*calendars.DAILY, *calendars.SHIFTS, "dt.truncate", "dt.to_string"}
@@ -39,17 +42,25 @@ def limits():
     ]
 
 
-def current(page):
-    for table in (operations, limits):
+def aggregates():
+    return [", ".join(f"`{op}`" for op in sorted(AGGREGATES) if not op.endswith("_non_null"))]
+
+
+PAGES = {"operations.md": (operations, limits), "queries.md": (aggregates,)}
+
+
+def current(name):
+    page = (DOCS / name).read_text(encoding="utf-8")
+    for table in PAGES[name]:
         marker = f"<!-- {table.__name__} -->"
         before, _, after = page.split(marker)
         page = "\n\n".join([before + marker, "\n".join(table()), marker + after])
     return page
 
 
-def test_the_page_is_current():
-    page = PAGE.read_text()
-    assert page == current(page), "run python tests/test_operations_page.py"
+@pytest.mark.parametrize("name", PAGES)
+def test_the_page_is_current(name):
+    assert (DOCS / name).read_text(encoding="utf-8") == current(name), "run python tests/test_operations_page.py"
 
 
 def test_what_a_kernel_computes_polars_can_too():
@@ -58,4 +69,5 @@ def test_what_a_kernel_computes_polars_can_too():
 
 
 if __name__ == "__main__":
-    PAGE.write_text(current(PAGE.read_text()))
+    for name in PAGES:
+        (DOCS / name).write_text(current(name), encoding="utf-8")

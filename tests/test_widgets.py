@@ -96,7 +96,7 @@ def test_the_workbench_shows_why_a_strategy_cannot_apply(simulator):
 
 @pytest.mark.parametrize("arguments", [(FRAME,), (by_key,), (by_key, [1]), (lambda table: table.collect(), FRAME)])
 def test_the_workbench_refuses_what_is_no_query(arguments):
-    with pytest.raises(TypeError, match="Frame|frame"):
+    with pytest.raises(TypeError, match=r"[Ff]rame"):
         Workbench(*arguments)
 
 

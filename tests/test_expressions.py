@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
-from oracle import check
+from oracle import assert_same, check
 from polars import col, lit, when
 from rowwise import check_each, check_raises_as_polars, decimals, pairs, physical
 
@@ -328,3 +328,18 @@ def test_slices_and_projections(backend, query):
 def test_what_the_device_cannot_do_is_still_right(simulator, expr):
     with gk.Config(strict=False):
         check_each(FALLIBLE, expr)
+
+
+def test_a_query_is_right_whatever_came_before_it(backend):
+    """Each shares most of its lowering with the last, and now and then two of its literals are equal."""
+    frame = pl.DataFrame({"n": range(-40, 260), "s": ["ant", "bee", None] * 100, "f": [0.25, 7.5, -3.0] * 100})
+    frame = frame.with_columns(day=pl.col("n").cast(pl.Date) + pl.duration(days=18_000))
+    table, (n, s, f, day) = gk.upload(frame), map(pl.col, frame.columns)
+
+    def query(rows, a, b, text):
+        kept = rows.filter(n > a, s.str.contains(text) | (day.dt.month() > b))
+        return kept.select(x=(n + a) * b, y=(f * b).cast(pl.Int8), z=s.str.len_chars() + a, m=day.dt.month() * a + n)
+
+    for literals in [(1, 2, "a"), (2, 2, "a"), (2, 3, "a"), (2, 3, "b"), (0, 3, "b"), (3, 0, "a"), (1, 2, "b")]:
+        want = query(frame.lazy(), *literals).collect(engine="in-memory")
+        assert_same(query(table, *literals).collect(), want, exact=True)

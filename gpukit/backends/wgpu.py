@@ -8,6 +8,7 @@ import os
 import struct
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from threading import RLock
 from time import perf_counter
 from typing import Any
@@ -21,7 +22,10 @@ from gpukit.backends.device import Arguments, Buffer, Bytes, Capabilities, Devic
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, GpukitError, KernelError, NoDeviceError, TransferError
 from gpukit.run import Recorder
-from gpukit.shader.ir import Kernel
+from gpukit.shader.builder import Builder
+from gpukit.shader.ir import Kernel, Memory
+from gpukit.shader.types import F32, F64, U32
+from gpukit.shader.values import constant, parameter
 from gpukit.shader.wgsl import WgslRenderer
 
 _APIS = ("Vulkan", "Metal", "D3D12")
@@ -85,6 +89,17 @@ class WgpuDevice(Device):
         )
         name = f"{adapter.info['device']} on {adapter.info['backend_type']}"
         super().__init__("wgpu", name, capabilities, emulated=emulated)
+        if "float64" in native and not self._keeps_subnormals():
+            self.capabilities = replace(capabilities, features=native - {"float32", "float64"})
+
+    def _keeps_subnormals(self) -> bool:
+        """Vulkan lets a driver flush them to zero, as newer versions of lavapipe do."""
+        k, out = Builder("subnormals", 1), Memory("out", U32, atomic=False)
+        for at, of in enumerate((F32, F64)):
+            k.store(out, constant(at), (parameter(f"least{at}", of) * constant(3, of)).bits().cast(U32))
+        queue = self.queue(Recorder())
+        queue.launch(k.finish(), 1, {"least0": 1, "least1": 1, "out": (found := queue.scratch(8, zeroed=True))})
+        return bool((queue.download(found, 8, metadata=True).view(np.uint32) == 3).all())
 
     def create(self, nbytes: int, usage: int) -> Any:
         try:

@@ -5,6 +5,7 @@ A plane is one column's codes, or its validity, packed at 1, 8, 16, 32 or 64 bit
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gpukit.backends.device import Arguments, Buffer, Capabilities, Queue, padded
@@ -152,9 +153,20 @@ class RowReader:
         return next(self.tile(k, row, 1))
 
 
-def buffers_read(expressions: Sequence[Value]) -> set[Any]:
+def buffers_read(expressions: Sequence[Value]) -> frozenset[Any]:
     """The planes and lookup tables behind some expressions."""
-    return {value.attribute for value in walk(expressions) if value.op in ("plane", "read")}
+    return _survey(tuple(expressions))[0]
+
+
+def size_of(expressions: Sequence[Value]) -> int:
+    """The number of operations in them."""
+    return _survey(tuple(expressions))[1]
+
+
+@lru_cache(maxsize=1024)
+def _survey(expressions: tuple[Value, ...]) -> tuple[frozenset[Any], int]:
+    values = walk(expressions)
+    return frozenset(value.attribute for value in values if value.op in ("plane", "read")), len(values)
 
 
 def group_size(capabilities: Capabilities, preferred: int = 256) -> int:

@@ -46,12 +46,12 @@ def wrapped(number: Exact, dtype: pl.DataType, valid: Value) -> Term:
     return integer(dtype, number.code.cast(machine_type(dtype)), valid, number.low, number.high)
 
 
-def binary(bindings: Bindings, node: Node, left: Operand, right: Operand, *guards: Operand) -> Term:
+def binary(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Term:
     op, dtype = node.op, node.dtype
     if dtype.is_float() and left.dtype == right.dtype and not (left.dtype.is_decimal() or left.dtype.is_temporal()):
         return _float(bindings, node, left, right)
     if dtype.is_decimal():
-        return decimals.binary(bindings, node, left, right, *guards)
+        return decimals.binary(bindings, node, left, right)
     is_count = op == "add" and left.dtype == right.dtype == pl.Boolean
     if not (is_count or (dtype.is_integer() and left.dtype == right.dtype == dtype)):
         raise unsupported(op, left.dtype, right.dtype)
@@ -82,7 +82,7 @@ def multiplied_out(bindings: Bindings, node: Node, base: Operand, times: int) ->
     return reduce(lambda a, b: binary(bindings, product, a, b), [bindings.plain(base)] * times)
 
 
-def rounded(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> Term:
+def rounded(bindings: Bindings, node: Node, operand: Operand) -> Term:
     """`floor`, `ceil`, `truncate` and `round`.
 
     As Polars does it to floats: scale in Float64, round, scale back, and keep the value if that overflows.
@@ -92,7 +92,7 @@ def rounded(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) 
     if mode not in arithmetic.ROUNDS_UP or digits > _MAX_DIGITS or not operand.dtype.is_numeric():
         raise unsupported(node.op, operand.dtype)
     if operand.dtype.is_decimal():
-        return decimals.rounded(bindings, node, operand, digits, mode, guards)
+        return decimals.rounded(bindings, node, operand, digits, mode)
     term = bindings.plain(operand)
     if term.dtype.is_integer():
         return term
@@ -129,7 +129,7 @@ def absolute(bindings: Bindings, node: Node, operand: Operand) -> Term:
     return integer(term.dtype, arithmetic.absolute(term.code), term.valid, low, high)
 
 
-def sign(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> Term:
+def sign(bindings: Bindings, node: Node, operand: Operand) -> Term:
     """A float's zeros and NaNs stay as they are."""
     if not operand.dtype.is_numeric():
         raise unsupported(node.op, operand.dtype)
@@ -143,7 +143,7 @@ def sign(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> 
     low, high = (min(max(end, -1), 1) for end in (number.low, number.high))
     signs = Term(code, valid, Encoding(pl.Int32()), low, high)
     result = Exact.of(bindings, signs) * int(10 ** scale_of(node.dtype))
-    return decimals.checked(result, node.dtype, valid, guards)
+    return decimals.checked(result, node.dtype, valid)
 
 
 def _float(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Term:

@@ -29,8 +29,8 @@ _TIME_ROUNDINGS = {
 _COUNTS = (pl.Date, pl.Datetime, pl.Duration)  # times that any whole number can stand for
 
 
-def cast(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> Term:
-    """A value that does not fit becomes null or, in a strict cast, fails if its row meets the guards."""
+def cast(bindings: Bindings, node: Node, operand: Operand) -> Term:
+    """A value that does not fit becomes null or, in a strict cast, fails."""
     term = operand if isinstance(operand, Term) else bindings.plain(operand)
     source, target, wraps = term.dtype, node.dtype, node.option == "wrap"
     machine_type(source)
@@ -56,9 +56,9 @@ def cast(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> 
     else:
         raise unsupported("cast", source, target)
     if node.option == "strict":
-        bindings.fail(term.valid & ~fit, guards)
+        bindings.fail(term.valid & ~fit)
     elif source.is_float() and target.is_decimal():  # even a lenient cast raises on some numbers that are too large
-        bindings.fail(term.valid & ~fit & floats.is_finite(bindings.plain(term).code), guards)
+        bindings.fail(term.valid & ~fit & floats.is_finite(bindings.plain(term).code))
     return result._replace(valid=result.valid & fit)
 
 

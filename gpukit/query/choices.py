@@ -32,7 +32,7 @@ def clip(bindings: Bindings, node: Node, *operands: Operand) -> Term:
     """A bound that is null or NaN does nothing. Of two that cross, the lower is tried first."""
     if isinstance(node.dtype, (*TEXT, pl.Boolean)):
         raise unsupported(node.op, node.dtype)
-    (x, *bounds), (has_min, has_max) = _alike(bindings, node, *operands[: len(node.args)]), node.option
+    (x, *bounds), (has_min, has_max) = _alike(bindings, node, *operands), node.option
     lower, upper = bounds[0] if has_min else None, bounds[-1] if has_max else None
     low = max(x.low, lower.low) if lower and lower.valid is TRUE and not lower.has_nan else x.low
     high = min(x.high, upper.high) if upper and upper.valid is TRUE and not upper.has_nan else x.high
@@ -52,12 +52,11 @@ def extreme(bindings: Bindings, node: Node, *operands: Operand) -> Term:
         wins = (precedes(bindings, a, b) if is_min else precedes(bindings, b, a)) | is_nan(b)
         return _select(a.valid & (~b.valid | wins), a, b)._replace(valid=a.valid | b.valid)
 
-    return _pairwise(better, _alike(bindings, node, *operands[: len(node.args)]))
+    return _pairwise(better, _alike(bindings, node, *operands))
 
 
-def total(bindings: Bindings, node: Node, *operands: Operand) -> Term:
+def total(bindings: Bindings, node: Node, *values: Operand) -> Term:
     """`sum_horizontal` and `mean_horizontal`. A mean's sum is exact, or wraps, before it becomes a float."""
-    values, guards = operands[: len(node.args)], operands[len(node.args) :]
     is_mean, (ignores_nulls,) = node.op == "mean_horizontal", node.option
     dtype = _sum_type(values) if is_mean else node.dtype
     if not dtype.is_numeric() or (dtype == pl.Float32) != (node.dtype == pl.Float32) or len(values) < 1 + is_mean:
@@ -67,10 +66,10 @@ def total(bindings: Bindings, node: Node, *operands: Operand) -> Term:
     def addend(operand: Operand) -> Operand:
         if isinstance(operand, Literal):
             return Literal(dtype, 0 if operand.value is None and ignores_nulls else _cast(operand, dtype))
-        term = casts.cast(bindings, Node("cast", dtype, option="strict"), operand, *guards)
+        term = casts.cast(bindings, Node("cast", dtype, option="strict"), operand)
         return coalesce(bindings, add, term, zero) if ignores_nulls else term
 
-    result = _pairwise(lambda a, b: arithmetic.binary(bindings, add, a, b, *guards), [addend(each) for each in values])
+    result = _pairwise(lambda a, b: arithmetic.binary(bindings, add, a, b), [addend(each) for each in values])
     result = casts.lenient(bindings, result, node.dtype)
     if not is_mean:
         return result
@@ -92,7 +91,7 @@ def _cast(literal: Literal, dtype: pl.DataType) -> Any:
     )
 
 
-def binned(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
+def binned(bindings: Bindings, node: Node, operand: Operand) -> Term:
     """`cut` and `bin_intervals`: the number of breaks that a value has passed."""
     options, valid = options_of(node), validity(operand)
     if node.dtype.is_nested() or isinstance(operand.dtype, TEXT):

@@ -51,7 +51,7 @@ def _instant(bindings: Bindings, node: Node, operand: Operand) -> tuple[Exact, p
     return instant, operand.dtype
 
 
-def part(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
+def part(bindings: Bindings, node: Node, operand: Operand) -> Term:
     (length, period), unit = PARTS[node.op], _unit(operand.dtype)
     if isinstance(operand.dtype, pl.Time):
         clock = Exact.of(bindings, operand)
@@ -62,12 +62,12 @@ def part(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
     return clock.over(length // unit).modulo(period // length).term(node.dtype, validity(operand))
 
 
-def date(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
+def date(bindings: Bindings, node: Node, operand: Operand) -> Term:
     clock = zones.local(bindings, *_instant(bindings, node, operand))
     return clock.over(DAY // _unit(operand.dtype)).term(node.dtype, validity(operand))
 
 
-def truncate(bindings: Bindings, node: Node, operand: Operand, every: Operand, *_: Operand) -> Term:
+def truncate(bindings: Bindings, node: Node, operand: Operand, every: Operand) -> Term:
     """`truncate` and `round` to a fixed length, where no change of the zone falls inside a step."""
     (instant, dtype), interval = _instant(bindings, node, operand), Interval.of(every)
     if interval.units & (MONTHS | {"w"}) or not isinstance(every, Literal):
@@ -84,7 +84,7 @@ def truncate(bindings: Bindings, node: Node, operand: Operand, every: Operand, *
     return (instant - zones.local(bindings, instant, dtype).modulo(length)).term(dtype, validity(operand))
 
 
-def offset_by(bindings: Bindings, node: Node, operand: Operand, by: Operand, *_: Operand) -> Term:
+def offset_by(bindings: Bindings, node: Node, operand: Operand, by: Operand) -> Term:
     """By a fixed length."""
     instant, dtype = _instant(bindings, node, operand)
     varying = MONTHS if dtype.time_zone in (None, "UTC") else MONTHS | {"d", "w"}
@@ -94,27 +94,27 @@ def offset_by(bindings: Bindings, node: Node, operand: Operand, by: Operand, *_:
     return arithmetic.wrapped(instant + length, dtype, validity(operand))
 
 
-def replace_time_zone(bindings: Bindings, node: Node, operand: Operand, ambiguous: Operand, *_: Operand) -> Term:
+def replace_time_zone(bindings: Bindings, node: Node, operand: Operand, ambiguous: Operand) -> Term:
     """To no zone, or to UTC."""
     if node.option[0] not in (None, "UTC") or ambiguous != Literal(pl.String(), "raise"):
         raise unsupported(node.op, operand.dtype)
     return zones.local(bindings, *_instant(bindings, node, operand)).term(node.dtype, validity(operand))
 
 
-def recast(bindings: Bindings, node: Node, operand: Operand, *guards: Operand) -> Term:
+def recast(bindings: Bindings, node: Node, operand: Operand) -> Term:
     """`convert_time_zone` and `cast_time_unit`."""
     if type(operand.dtype) is not type(node.dtype):
         raise unsupported(node.op, operand.dtype)
-    return casts.cast(bindings, node._replace(option="strict"), operand, *guards)
+    return casts.cast(bindings, node._replace(option="strict"), operand)
 
 
-def timestamp(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
+def timestamp(bindings: Bindings, node: Node, operand: Operand) -> Term:
     if not isinstance(operand.dtype, pl.Date | pl.Datetime):
         raise unsupported(node.op, operand.dtype)
     return casts.lenient(bindings, casts.lenient(bindings, operand, pl.Datetime(*node.option)), node.dtype)
 
 
-def total(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
+def total(bindings: Bindings, node: Node, operand: Operand) -> Term:
     if not isinstance(operand.dtype, pl.Duration):
         raise unsupported(node.op, operand.dtype)
     dtype, unit, length = node.dtype, _unit(operand.dtype), TOTALS[node.op]
@@ -124,7 +124,7 @@ def total(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term
     return _in_units(Exact.of(bindings, operand), unit, length, "to_zero").term(dtype, validity(operand))
 
 
-def combine(bindings: Bindings, node: Node, day: Operand, clock: Operand, *_: Operand) -> Term:
+def combine(bindings: Bindings, node: Node, day: Operand, clock: Operand) -> Term:
     if day.dtype != pl.Date or clock.dtype != pl.Time:
         raise unsupported(node.op, day.dtype, clock.dtype)
     unit = _unit(node.dtype)
@@ -145,18 +145,17 @@ def _sum(counts: list[Exact], lengths: list[int], unit: int) -> Exact:
 
 
 def duration(bindings: Bindings, node: Node, *operands: Operand) -> Term:
-    counts, valid = _whole_parts(bindings, node, operands[: len(_LENGTHS)])
+    counts, valid = _whole_parts(bindings, node, operands)
     return _sum(counts, list(_LENGTHS.values()), _unit(node.dtype)).term(node.dtype, valid)
 
 
 def datetime(bindings: Bindings, node: Node, *operands: Operand) -> Term:
     """`pl.date`, `pl.time` and `pl.datetime`, with a table of the day on which each month starts."""
     (year, *parts), valid = _whole_parts(bindings, node, operands[:7])
-    guards = operands[8:]
     if node.option[1] is not None or not isinstance(operands[7], Literal) or max(-year.low, year.high) > _MAX_YEAR:
         raise UnsupportedError(f"`datetime` runs on the device only with no time zone, and years within {_MAX_YEAR:,}")
     for number, operand, bounds in zip(parts, operands[1:7], _RANGES, strict=True):
-        bindings.fail(validity(operand) & ~number.within(*bounds), guards)
+        bindings.fail(validity(operand) & ~number.within(*bounds))
     month, day, *clock = (number.bounded(*bounds) for number, bounds in zip(parts, _RANGES, strict=True))
     months = (year - 1970) * 12 + month - 1
     starts = np.arange(months.low, months.high + 2).astype("M8[M]").astype("M8[D]").astype(np.int32)
@@ -165,7 +164,7 @@ def datetime(bindings: Bindings, node: Node, *operands: Operand) -> Term:
     start, end = (start_of(index + step).bitcast(I32) for step in (0, 1))
     if day.high > 28:
         is_dated = reduce(Value.__and__, map(validity, operands[:3]))
-        bindings.fail(is_dated & (day.code.cast(I32) > end - start), guards)
+        bindings.fail(is_dated & (day.code.cast(I32) > end - start))
     first = Exact.of(bindings, Term(start, valid, Encoding(pl.Int32()), int(starts[0]), int(starts[-2])))
     lengths = [DAY, HOUR, 60 * SECOND, SECOND, 10**3]
     return _sum([first + day - 1, *clock], lengths, _unit(node.dtype)).term(node.dtype, valid)

@@ -35,14 +35,14 @@ def aligned(bindings: Bindings, left: Operand, right: Operand) -> tuple[Exact, E
     return a, b
 
 
-def binary(bindings: Bindings, node: Node, left: Operand, right: Operand, *guards: Operand) -> Term:
+def binary(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Term:
     """Dividing by zero is an error."""
     if not (is_exact(left.dtype) and is_exact(right.dtype)):
         raise unsupported(node.op, left.dtype, right.dtype)
     op, target, valid = node.op, scale_of(node.dtype), validity(left) & validity(right)
     (a, first), (b, second) = ((Exact.of(bindings, each), scale_of(each.dtype)) for each in (left, right))
     if op not in ("add", "sub", *_PRODUCTS) and b.low <= 0 <= b.high:
-        bindings.fail(valid & b.is_zero(), guards)
+        bindings.fail(valid & b.is_zero())
     if op in _PRODUCTS:
         result = rescaled(a * b, first + second, target)
     elif op in _ALIGNED:
@@ -52,23 +52,23 @@ def binary(bindings: Bindings, node: Node, left: Operand, right: Operand, *guard
     else:
         shift = target + second - first
         result = rescaled(a, 0, max(shift, 0)).over(rescaled(b, 0, max(-shift, 0)), "half_to_even")
-    return checked(result, node.dtype, valid, guards)
+    return checked(result, node.dtype, valid)
 
 
 def rounded(
-    bindings: Bindings, node: Node, operand: Operand, digits: int, mode: str, guards: Iterable[Operand]
+    bindings: Bindings, node: Node, operand: Operand, digits: int, mode: str
 ) -> Term:
     """It keeps its scale."""
     step = int(10 ** max(scale_of(operand.dtype) - digits, 0))
-    return checked(Exact.of(bindings, operand).over(step, mode) * step, node.dtype, validity(operand), guards)
+    return checked(Exact.of(bindings, operand).over(step, mode) * step, node.dtype, validity(operand))
 
 
 def largest(dtype: pl.DataType) -> int:
     return int(10 ** getattr(dtype, "precision", 38) - 1)
 
 
-def checked(number: Exact, dtype: pl.DataType, valid: Value, guards: Iterable[Operand]) -> Term:
+def checked(number: Exact, dtype: pl.DataType, valid: Value) -> Term:
     """A result past the dtype's precision is an error."""
     most = largest(dtype)
-    number.bindings.fail(valid & ~number.within(-most, most), guards)
+    number.bindings.fail(valid & ~number.within(-most, most))
     return number.bounded(-most, most).term(dtype, valid)

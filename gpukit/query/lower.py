@@ -1,15 +1,15 @@
 """Turns the row-wise nodes of a query into terms."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 
 import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.kernels.project import SMALLEST_TILE
-from gpukit.kernels.rows import FIRST_ROW, ROW, SCAN_ROWS
+from gpukit.kernels.rows import FIRST_ROW, ROW, SCAN_ROWS, size_of
 from gpukit.query import (
     arithmetic,
     calendars,
@@ -25,14 +25,15 @@ from gpukit.query import (
     transcendentals,
 )
 from gpukit.query.plan import Node, Query, literal_value, unsupported
+from gpukit.query.recall import Recall
 from gpukit.query.tabulation import MAX_ENTRIES, Tabulated
 from gpukit.query.terms import Bindings, Literal, Operand, Term, truth
 from gpukit.shader.types import U32
-from gpukit.shader.values import TRUE, Value, walk
+from gpukit.shader.values import TRUE, Value
 from gpukit.table.encoding import Encoding
 from gpukit.table.table import Column, Table
 
-# Each takes the bindings, the node, its operands and then its conditions.
+# Each takes the bindings, the node and its operands.
 _DEFINITIONS: dict[str, Callable[..., Term]] = {
     "add sub mul truediv floordiv mod trunc_int_div trunc_rem decimal_mul decimal_div": arithmetic.binary,
     "floor ceil round truncate": arithmetic.rounded,
@@ -95,15 +96,24 @@ class Lowering:
         wanted = [*query.filters, *roots]
         needed = query.needed(wanted, conditions=True)
         self._numbered = _numbered_keys(query, set(needed))
+        self.failures: list[Value] = []  # conditions under which Polars raises
+        recall = Recall(table, self.bindings)
+        self._names: dict[int, Hashable] = {}  # by which other queries know the same nodes
         for index in needed:
-            if isinstance(result := self._lower(index), Tabulated):
-                self._tables[index] = result
-            else:
-                self.operands[index] = result
+            node = query.nodes[index]
+            if node.op == "literal":
+                self._names[index], self.operands[index] = node, Literal(node.dtype, literal_value(node))
+                continue
+            inputs = map(self._names.__getitem__, _inputs(node))
+            what: Hashable = node.op, node.dtype, node.option, query.limit, index in self._numbered, *inputs
+            self._names[index] = step = recall.step(what, partial(self._lower, index))
+            (self._tables if isinstance(step.result, Tabulated) else self.operands)[index] = step.result
+            self.failures += (self.all_hold(node.conditions) & each for each in step.failures)
         for index in wanted:
-            if index in self._numbered and index in self._tables:
-                self.operands[index] = tabulation.looked_up(self.bindings, self._tables[index], as_codes=True)
-        self._check_size([self._operand(index) for index in wanted])
+            if index in self._tables and index not in self.operands:
+                what = self._names[index], index in self._numbered
+                self.operands[index] = recall.step(what, partial(self._looked_up, index)).result
+        self._check_size([self.operands[index] for index in wanted])
         self.keep = self.all_hold(query.filters)
 
     def all_hold(self, conditions: Iterable[int]) -> Value:
@@ -113,18 +123,23 @@ class Lowering:
         terms = (each for each in operands if isinstance(each, Term))
         values = (value for term in terms for value in (term.code, term.valid, term.upper) if value is not None)
         most = MAX_OPERATIONS // (SMALLEST_TILE if self.query.keys is None else 1)
-        if len(walk([*values, *self.bindings.failures])) > most:
+        if size_of((*values, *self.failures)) > most:
             raise UnsupportedError(f"a row needs more than {most:,} operations, too many to compile")
 
     def _operand(self, index: int) -> Operand:
-        if index not in self.operands:
-            self.operands[index] = tabulation.looked_up(self.bindings, self._tables[index])
-        return self.operands[index]
+        if index in self.operands:
+            return self.operands[index]
+        return self.bindings.once(
+            ("looked up", self._names[index]), lambda: tabulation.looked_up(self.bindings, self._tables[index])
+        )
+
+    def _looked_up(self, index: int) -> Operand:
+        if index in self._numbered:
+            return tabulation.looked_up(self.bindings, self._tables[index], as_codes=True)
+        return self._operand(index)
 
     def _lower(self, index: int) -> Operand | Tabulated:
         node = self.query.nodes[index]
-        if node.op == "literal":
-            return Literal(node.dtype, literal_value(node))
         if node.op == "column":
             column = self.table.columns[node.option]
             if not isinstance(column, Column):
@@ -136,7 +151,7 @@ class Lowering:
             last = self.query.scanned(self.table.rows) - 1
             return Term(FIRST_ROW + ROW, TRUE, Encoding(node.dtype), 0, max(last, 0))
         if node.op in probing.OPERATIONS:
-            operands = map(self._operand, (*node.args, *node.conditions))
+            operands = map(self._operand, _inputs(node))
             return probing.OPERATIONS[node.op](self.bindings, node, self.table, *operands)
         if node.op in histograms.OPERATIONS:
             return histograms.OPERATIONS[node.op](self.bindings, node, *map(self._operand, node.args))
@@ -153,7 +168,7 @@ class Lowering:
         try:
             if node.op not in ROW_OPERATIONS:
                 raise unsupported(node.op, *(self.query.nodes[arg].dtype for arg in varying))
-            return ROW_OPERATIONS[node.op](self.bindings, node, *map(self._operand, (*node.args, *node.conditions)))
+            return ROW_OPERATIONS[node.op](self.bindings, node, *map(self._operand, node.args))
         except UnsupportedError as error:
             is_calendar = node.op.startswith("dt.")
             return self._through_table(node, varying, MAX_ENTRIES if is_calendar else self._limit, error)
@@ -171,7 +186,9 @@ class Lowering:
     def _enumerated(self, index: int) -> Tabulated:
         if index in self._tables:
             return self._tables[index]
-        return self.bindings.once(("values", index), lambda: tabulation.enumerated(self.bindings, self._term(index)))
+        return self.bindings.once(
+            ("values", self._names[index]), lambda: tabulation.enumerated(self.bindings, self._term(index))
+        )
 
     def _term(self, index: int) -> Term:
         term = self._operand(index)
@@ -186,7 +203,7 @@ class Lowering:
         if length := calendars.cell_length(node, [self._operand(arg) for arg in node.args]):
             term = self._term(first)
             cells = self.bindings.once(
-                ("cells", first, length), lambda: calendars.cells(self.bindings, term, length, limit)
+                ("cells", self._names[first], length), lambda: calendars.cells(self.bindings, term, length, limit)
             )
             result = self._tabulate(node, {first: cells})
             if node.op in calendars.SHIFTS:
@@ -206,7 +223,7 @@ class Lowering:
         literals = {arg: each for arg in node.args if isinstance(each := self.operands.get(arg), Literal)}
         result, fails = tabulation.applied(self.bindings, node, [tables.get(arg) or literals[arg] for arg in node.args])
         if fails is not None:
-            self.bindings.fail(fails, map(self._operand, node.conditions))
+            self.bindings.fail(fails)
         return result
 
     def _in_slice(self, offset: int, length: int) -> Term:
@@ -214,6 +231,11 @@ class Lowering:
         row, start = (FIRST_ROW + ROW, offset) if offset >= 0 else (SCAN_ROWS - 1 - FIRST_ROW - ROW, -offset - length)
         first, stop = (self.bindings.literal(min(max(end, 0), 2**32 - 1), U32) for end in (start, start + length))
         return truth((row >= first) & (row < stop))
+
+
+def _inputs(node: Node) -> tuple[int, ...]:
+    """Conditions only say where a failure counts, but for a slot's, which spare rows the search."""
+    return (*node.args, *node.conditions) if node.op == "dense_slot" else node.args
 
 
 def _numbered_keys(query: Query, lowered: set[int]) -> set[int]:

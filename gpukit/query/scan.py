@@ -56,7 +56,7 @@ class TableScan:
         bindings = lowering.bindings
         self._query, self._planes, self._tables = lowering.query, bindings.planes, bindings.tables
         self._arguments: dict[str, Any] = dict(bindings.literals)
-        self._failure = reduce(Value.__or__, bindings.failures, FALSE)
+        self._failure = reduce(Value.__or__, lowering.failures, FALSE)
         if self._failure is not FALSE:
             searching(self._failure, lowering.table.device.capabilities)
 

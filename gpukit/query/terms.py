@@ -128,8 +128,9 @@ class Bindings:
         self.literals: dict[str, int] = {}
         self.tables: dict[str, NDArray[np.uint32]] = {}
         self.planes: dict[str, tuple[str, str]] = {}  # a column's name, and "codes" or "validity"
-        self.failures: list[Value] = []  # conditions under which Polars raises
-        self._shared: dict[Hashable, Any] = {}
+        self.failures: list[Value] = []  # of the node that is being lowered
+        self.shared: dict[Hashable, Any] = {}  # what is made `once`
+        self.found: list[Hashable] = []  # the keys under which that was asked for
 
     def literal(self, number: float, of: Type, *, owner: Hashable = None) -> Value:
         """A parameter. One with an `owner` is made once, so that what uses it is computed once."""
@@ -141,9 +142,10 @@ class Bindings:
 
     def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """What was made under a key, which is made now if nothing was. It must not refer to the bindings."""
-        if key not in self._shared:
-            self._shared[key] = make()
-        made: T = self._shared[key]
+        self.found.append(key)
+        if key not in self.shared:
+            self.shared[key] = make()
+        made: T = self.shared[key]
         return made
 
     def table(self, entries: NDArray[Any]) -> Callable[[Value], Value]:
@@ -226,7 +228,7 @@ class Bindings:
         term = self.plain(operand)
         return term.code & term.valid
 
-    def fail(self, condition: Value, guards: Iterable[Operand]) -> None:
-        """Polars raises if a row meets the condition, and the guards under which it is evaluated."""
+    def fail(self, condition: Value) -> None:
+        """Polars raises if a row that it evaluates meets the condition."""
         if condition is not FALSE:
-            self.failures.append(reduce(Value.__and__, map(self.holds, guards), condition))
+            self.failures.append(condition)

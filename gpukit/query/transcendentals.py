@@ -66,17 +66,17 @@ def _applied(function: _Function, term: Term) -> Term:
     return Term(code, term.valid, term.encoding, float(low), float(high), has_nan)
 
 
-def unary(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
+def unary(bindings: Bindings, node: Node, operand: Operand) -> Term:
     return _applied(UNARY[node.op], *_floats(bindings, node, operand))
 
 
-def scaled(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
+def scaled(bindings: Bindings, node: Node, operand: Operand) -> Term:
     (term,) = _floats(bindings, node, operand)
     factor = float(term.code.type.numpy.type(FACTORS[node.op]))
     return arithmetic.binary(bindings, node._replace(op="mul"), term, Literal(node.dtype, factor))
 
 
-def log(bindings: Bindings, node: Node, operand: Operand, base: Operand, *_: Operand) -> Term:
+def log(bindings: Bindings, node: Node, operand: Operand, base: Operand) -> Term:
     """Polars divides by the logarithm of the base."""
     a, b = _floats(bindings, node, operand, base)
     if isinstance(base, Literal) and base.value is not None and base.value > 0:
@@ -86,7 +86,7 @@ def log(bindings: Bindings, node: Node, operand: Operand, base: Operand, *_: Ope
     return arithmetic.binary(bindings, node._replace(op="truediv"), _applied(_LOG, a), divisor)
 
 
-def circular(bindings: Bindings, node: Node, operand: Operand, *_: Operand) -> Term:
+def circular(bindings: Bindings, node: Node, operand: Operand) -> Term:
     (term,), (function, most) = _floats(bindings, node, operand), CIRCULAR[node.op]
     table = bindings.once("turns", lambda: bindings.table(trigonometry.turns_table()))
     both = trigonometry.sine_and_cosine(term.code.cast(F64), table)
@@ -99,12 +99,12 @@ def _of_two(kernel: Callable[[Value, Value], Value], a: Term, b: Term, most: flo
     return Term(code, a.valid & b.valid, a.encoding, -most, most, has_nan=True)
 
 
-def arctan2(bindings: Bindings, node: Node, y: Operand, x: Operand, *_: Operand) -> Term:
+def arctan2(bindings: Bindings, node: Node, y: Operand, x: Operand) -> Term:
     a, b = _floats(bindings, node, y, x)
     return _of_two(trigonometry.arctan2, a, b, math.pi + _SLACK)
 
 
-def power(bindings: Bindings, node: Node, base: Operand, exponent: Operand, *_: Operand) -> Term:
+def power(bindings: Bindings, node: Node, base: Operand, exponent: Operand) -> Term:
     """Polars takes a root for a literal half, and multiplies for a small whole literal."""
     times = exponent.value if isinstance(exponent, Literal) and exponent.dtype.is_numeric() else None
     if times in range(1, arithmetic.MAX_EXPONENT + 1) and base.dtype == node.dtype and not base.dtype.is_decimal():

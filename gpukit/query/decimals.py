@@ -1,6 +1,6 @@
 """Decimal arithmetic: the exact result, rounded half to even to the scale that Polars gives it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import polars as pl
 
@@ -55,9 +55,7 @@ def binary(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Ter
     return checked(result, node.dtype, valid)
 
 
-def rounded(
-    bindings: Bindings, node: Node, operand: Operand, digits: int, mode: str
-) -> Term:
+def rounded(bindings: Bindings, node: Node, operand: Operand, digits: int, mode: str) -> Term:
     """It keeps its scale."""
     step = int(10 ** max(scale_of(operand.dtype) - digits, 0))
     return checked(Exact.of(bindings, operand).over(step, mode) * step, node.dtype, validity(operand))

@@ -1,8 +1,7 @@
 """A column expression as kernel code, with what is known about its values."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
-from functools import reduce
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np

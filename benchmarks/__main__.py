@@ -18,6 +18,7 @@ SUITES = (
     "sparse",
     "explorer",
     "long_day",
+    "spread",
 )
 NEED_CUDA = ("upload", "bandwidth", "scale", "sparse", "long_day")
 

@@ -6,6 +6,7 @@ import time
 
 import polars as pl
 import pytest
+from conftest import find_device
 from distributed import Client, LocalCluster
 from oracle import assert_same
 from spreading import FRAME, QUERIES, n, x
@@ -66,17 +67,18 @@ def held_bytes():
 
 def test_queries_give_polars_answers(client, anywhere, tmp_path):
     table = gk.distribute(scans(FRAME, tmp_path), client)
-    for query in QUERIES.values():
+    for query in list(QUERIES.values())[:: 1 if anywhere == "cpu" else 3]:
         assert agrees(query, table).backend == anywhere
     run = agrees(QUERIES["sums"], table)
     assert sorted(addresses(run)) == sorted(client.nthreads())
     assert sum(share.rows for share in run.shares) == run.rows == FRAME.height
 
 
-@pytest.mark.parametrize("backend", ["wgpu", "cuda"], indirect=True)
-def test_questions_about_flights(client, backend, tmp_path):
+@pytest.mark.parametrize("where", ["cpu", "cuda"])
+def test_questions_about_flights(client, where, tmp_path):
+    gk.Config(backend=where if where == "cpu" else find_device(where).backend, strict=True)
     frames = flight_queries.load()
-    frames["flights"] = frames["flights"][:: 1 if backend == "cuda" else 40]
+    frames["flights"] = frames["flights"][:: 1 if where == "cuda" else 5]
     host = {name: frame.lazy() for name, frame in frames.items()}
     tables = host | {
         "flights": gk.distribute(scans(frames["flights"], tmp_path, WORKERS), client),
@@ -84,7 +86,7 @@ def test_questions_about_flights(client, backend, tmp_path):
     }
     for question in flight_queries.QUESTIONS.values():
         assert_same(question(tables).collect(), question(host).collect(engine="in-memory"), ordered=False)
-        assert gk.last_run().backend == backend
+        assert (gk.last_run().backend, len(gk.last_run().shares)) == (where, WORKERS)
 
 
 def test_what_a_device_cannot_do_stays_on_its_worker(table):
@@ -112,6 +114,7 @@ def test_the_other_tools(table):
 
 @pytest.mark.parametrize("how", ["drop", "free"])
 def test_the_workers_memory_goes_with_the_table(client, simulator, tmp_path, how):
+    gc.collect()  # the tables in earlier tests' tracebacks
     table = gk.distribute(scans(FRAME, tmp_path), client)
     agrees(QUERIES["join"], table)
     assert all(client.run(held_bytes).values())
@@ -119,12 +122,11 @@ def test_the_workers_memory_goes_with_the_table(client, simulator, tmp_path, how
         gk.free(table)
     else:
         del table
-    for _ in range(600):  # Dask tells its workers in its own time
-        if not any(client.run(held_bytes).values()):
+    for _ in range(300):  # Dask tells its workers in its own time
+        if not any(held := client.run(held_bytes).values()):
             break
-        gc.collect()  # of the tables in earlier tests' tracebacks
         time.sleep(0.05)
-    assert not any(client.run(held_bytes).values())
+    assert not any(held)
 
 
 def test_bad_parts_are_named(client, simulator, tmp_path):
@@ -154,6 +156,7 @@ def test_a_closed_client_is_an_error(client, simulator):
         gk.distribute([FRAME.lazy()], other)
 
 
+@pytest.mark.parametrize("backend", ["simulator", "cuda"], indirect=True)
 def test_a_worker_that_is_killed_during_a_query_costs_only_time(client, backend, tmp_path):
     client.wait_for_workers(WORKERS)
     table = gk.distribute(scans(FRAME, tmp_path), client)

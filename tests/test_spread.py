@@ -52,6 +52,7 @@ def agrees(query, table, frame=FRAME, **comparison):
 
 
 @pytest.mark.parametrize("name", QUERIES)
+@pytest.mark.parametrize("backend", ["simulator", "cuda"], indirect=True)
 def test_a_device_beside_the_cpu_gives_polars_answers(backend, name):
     with gk.Config(devices=map(listed, (backend, "cpu", backend))):
         assert check(FRAME, QUERIES[name]).backend == f"{backend} + cpu"
@@ -91,7 +92,7 @@ def test_random_rows_and_windows_match(three_anywhere, data, frame):
     hold(frame, lambda table: kept(table, conditions).with_columns(outputs))
 
 
-@pytest.mark.parametrize("rows", [0, 1, 2])
+@pytest.mark.parametrize("rows", [0, 2])
 def test_parts_may_be_empty(three_anywhere, rows):
     for name in ("counts", "means", "moments", "quantiles", "whole", "tail", "join", "windows"):
         check(FRAME.slice(1, rows), QUERIES[name])

@@ -5,7 +5,9 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from threading import Lock
 from typing import Any
@@ -18,6 +20,7 @@ from gpukit.backends.discovery import device_for
 from gpukit.config import requested_backend, settings
 from gpukit.errors import GpukitError
 from gpukit.query.catalog import ColumnReport
+from gpukit.query.scan import PolarsMayRaiseError
 from gpukit.query.source import Source
 from gpukit.query.spread import part
 from gpukit.query.spread.part import Answer, Part, Parts, Task
@@ -107,12 +110,24 @@ def _reaching(client: Client) -> Iterator[None]:
         raise GpukitError(f"every worker that was given a part of the table died: {error}") from None
 
 
+def _caught[T](work: Callable[..., T], *arguments: Any) -> T | Exception:
+    """An error that the client expects is returned. A worker keeps a raised one, whose traceback holds the part."""
+    try:
+        return work(*arguments)
+    except (GpukitError, PolarsMayRaiseError) as error:
+        return type(error)(*error.args)
+
+
 def _on_parts[T](
     client: Client, work: Callable[..., T], held: Sequence["Future[_Held]"], *more: Sequence[Any]
 ) -> list[T]:
     """Dask runs each call where its part is."""
     with _reaching(client):
-        results: list[T] = client.gather(client.map(work, held, *more, pure=False))
+        calls = client.map(partial(_caught, work), held, *more, key=f"gpukit{work.__name__}", pure=False)
+        results: list[Any] = client.gather(calls)
+    for result in results:
+        if isinstance(result, Exception):
+            raise copy(result)  # which no frame of its own traceback refers to
     return results
 
 

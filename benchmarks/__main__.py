@@ -16,6 +16,7 @@ SUITES = (
     "tpch",
     "flights",
     "sparse",
+    "corners",
     "explorer",
     "long_day",
 )

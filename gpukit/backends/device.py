@@ -261,18 +261,20 @@ class Queue(ABC):
                 ledger.check_download(nbytes)
             return self.device.memory.on_host(buffer, self)[:nbytes].copy()
         (ledger.enter_metadata if metadata else ledger.enter_download)(nbytes)
-        return self._charge_download(self._read, handle, 0, nbytes)
+        return self._charge_download(nbytes, self._read, handle, 0, nbytes)
+
+    def download_all(self, parts: Sequence[tuple[Buffer, int]]) -> list[Bytes]:
+        return [self.download(*part) for part in parts]
 
     def fetch(self, buffer: Buffer) -> Bytes:
         """All of a buffer or a window that is on the device, padding included."""
         ledger.enter_download(buffer.nbytes)
-        return self._charge_download(self._peek, (buffer.whole or buffer).handle, buffer.offset, buffer.nbytes)
+        handle = (buffer.whole or buffer).handle
+        return self._charge_download(buffer.nbytes, self._peek, handle, buffer.offset, buffer.nbytes)
 
-    def _charge_download(
-        self, read: Callable[[Any, int, int], tuple[Bytes, float]], handle: Any, offset: int, nbytes: int
-    ) -> Bytes:
+    def _charge_download[T](self, nbytes: int, read: Callable[..., tuple[T, float]], *where: Any) -> T:
         start = perf_counter()
-        data, kernel_seconds = read(handle, offset, nbytes)
+        data, kernel_seconds = read(*where)
         timings = self.recorder.timings
         timings["kernel"] += kernel_seconds
         timings["download"] += max(0.0, perf_counter() - start - kernel_seconds)

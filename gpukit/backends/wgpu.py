@@ -6,9 +6,10 @@ So does submitting to a lost device.
 
 import os
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate
 from threading import RLock
 from time import perf_counter
 from typing import Any
@@ -18,6 +19,7 @@ import wgpu
 from wgpu.backends.wgpu_native._ffi import lib
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
+from gpukit.backends import ledger
 from gpukit.backends.device import Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, GpukitError, KernelError, NoDeviceError, TransferError
@@ -41,10 +43,13 @@ _USAGE = wgpu.BufferUsage
 _STORAGE = _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST
 # wgpu keeps a staging copy of each write until the device has taken it.
 _PENDING_BYTES = 128 << 20
+_PACKED_BYTES = 16 << 20
 # WebGPU does not tell a device's size. This many threads fill the largest, and cost the others little.
 _HARDWARE_THREADS = 1 << 18
 _SOFTWARE_THREADS = 1 << 12
 _LOST = "the device {} was lost, and its tables and arrays with it; upload the data again, which starts a new device"
+
+type _Range = tuple[Any, int, int]  # a buffer, an offset and a length
 
 
 def best_adapter() -> Any:
@@ -84,7 +89,8 @@ class WgpuDevice(Device):
             max_group_size=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             max_bindings=min(128, limits["max-storage-buffers-per-shader-stage"]),
-            max_binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]) // 16 * 16,
+            # A download has two timestamps behind it.
+            max_binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"] - 16) // 16 * 16,
             concurrent_threads=_SOFTWARE_THREADS if emulated else _HARDWARE_THREADS,
         )
         name = f"{adapter.info['device']} on {adapter.info['backend_type']}"
@@ -208,14 +214,26 @@ class _WgpuQueue(Queue):
         _encode(encoder.begin_compute_pass(), dispatches)
         self.device.submit(encoder)
 
-    def _read(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
-        try:
-            return self._submit_and_map(handle, offset, nbytes)
-        except (wgpu.GPUError, RuntimeError) as error:
-            raise self.device.explain(error, TransferError, f"reading {nbytes:,} bytes failed") from error
+    def download_all(self, parts: Sequence[tuple[Buffer, int]]) -> list[Bytes]:
+        """Waiting for the device costs more than a small copy does, so small ones share a wait."""
+        ranges, total = [(buffer.handle, 0, nbytes) for buffer, nbytes in parts], sum(nbytes for _, nbytes in parts)
+        if not 0 < total <= _PACKED_BYTES or not all(nbytes and handle is not None for handle, _, nbytes in ranges):
+            return super().download_all(parts)
+        ledger.enter_download(total)
+        return self._charge_download(total, self._read_all, ranges)
 
-    def _submit_and_map(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
-        gpu, size = self.device.gpu, padded(nbytes, 4)
+    def _read(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
+        (data,), seconds = self._read_all([(handle, offset, nbytes)])
+        return data, seconds
+
+    def _read_all(self, ranges: Sequence[_Range]) -> tuple[list[Bytes], float]:
+        try:
+            return self._submit_and_map(ranges)
+        except (wgpu.GPUError, RuntimeError) as error:
+            raise self.device.explain(error, TransferError, f"reading from {self.device.name} failed") from error
+
+    def _submit_and_map(self, ranges: Sequence[_Range]) -> tuple[list[Bytes], float]:
+        gpu = self.device.gpu
         dispatches, self._dispatches = self._dispatches, []
         timed = self.device.has_clock and bool(dispatches)
         start = perf_counter()
@@ -224,25 +242,22 @@ class _WgpuQueue(Queue):
         if dispatches:
             stamps = {"query_set": clock, "beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
             _encode(encoder.begin_compute_pass(timestamp_writes=stamps if timed else None), dispatches)
-        targets = [self._copy_out(encoder, handle, offset, size)]
         if timed:
             ticks = self.device.create(16, _USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
             encoder.resolve_query_set(clock, 0, 2, ticks, 0)
-            targets.append(self._copy_out(encoder, ticks, 0, 16))
+            ranges = [*ranges, (ticks, 0, 16)]
+        *starts, size = accumulate((padded(nbytes) for _, _, nbytes in ranges), initial=0)
+        target = self.device.create(size, _USAGE.MAP_READ | _USAGE.COPY_DST)
+        for (handle, offset, nbytes), at in zip(ranges, starts, strict=True):
+            encoder.copy_buffer_to_buffer(handle, offset, target, at, padded(nbytes, 4))
         self.device.submit(encoder)
-        for promise in [target.map_async("READ_NOSYNC") for target in targets]:
-            promise.sync_wait()
-        seconds = perf_counter() - start if dispatches else 0.0
-        data, *stamped = (np.frombuffer(target.read_mapped(), np.uint8) for target in targets)
+        target.map_async("READ_NOSYNC").sync_wait()
+        seconds, data = perf_counter() - start if dispatches else 0.0, np.frombuffer(target.read_mapped(), np.uint8)
+        parts = [data[at : at + nbytes] for (_, _, nbytes), at in zip(ranges, starts, strict=True)]
         if timed:
-            first, last = stamped[0].view(np.uint64).tolist()
+            first, last = parts.pop().view(np.uint64).tolist()
             seconds = min(seconds, max(0, last - first) * self.device.tick_seconds)
-        return data[:nbytes], seconds
-
-    def _copy_out(self, encoder: Any, source: Any, offset: int, nbytes: int) -> Any:
-        target = self.device.create(nbytes, _USAGE.MAP_READ | _USAGE.COPY_DST)
-        encoder.copy_buffer_to_buffer(source, offset, target, 0, nbytes)
-        return target
+        return parts, seconds
 
 
 def _encode(compute: Any, dispatches: list[tuple[Any, Any, int]]) -> None:

@@ -47,7 +47,14 @@ class Piece(NamedTuple):
 
 
 def project(outputs: tuple[Output, ...], piece: Piece, *, zeroed: bool = False) -> Iterator[tuple[Output, Buffer]]:
-    """A plane for each output, a few at a time. Unless it is `zeroed`, its padding is undefined."""
+    """A plane for each output. Unless it is `zeroed`, its padding is undefined."""
+    for batch in project_in_batches(outputs, piece, zeroed=zeroed):
+        yield from batch.items()
+
+
+def project_in_batches(
+    outputs: tuple[Output, ...], piece: Piece, *, zeroed: bool = False
+) -> Iterator[dict[Output, Buffer]]:
     (queue, segments, shared), source = piece.rows, piece.source
     zeroed |= source == "scattered"
     for batch, scan in projections(outputs, source, queue.device.capabilities):
@@ -58,7 +65,7 @@ def project(outputs: tuple[Output, ...], piece: Piece, *, zeroed: bool = False) 
         for segment in segments:
             if segment.rows:
                 scan.launch(queue, piece.length, segment.arguments(arguments))
-        yield from zip(batch, planes, strict=True)
+        yield dict(zip(batch, planes, strict=True))
 
 
 def project_one(value: Value, bits: int, rows: Rows) -> Buffer:

@@ -231,8 +231,10 @@ class Grouping:
         return columns, length
 
     def _finish_on_host(self, groups: Rows, program: HostProgram) -> tuple[dict[int, pl.Series], int]:
-        buffers = {name: groups.arguments[name] for name in program.buffers}
-        arrays = program.run({name: groups.queue.download(b, b.nbytes).view(np.uint32) for name, b in buffers.items()})
+        parts = groups.queue.download_all(
+            [(each, each.nbytes) for each in map(groups.arguments.__getitem__, program.buffers)]
+        )
+        arrays = program.run({name: part.view(np.uint32) for name, part in zip(program.buffers, parts, strict=True)})
         if self._states.window_missed is not FALSE and np.count_nonzero(arrays[self._states.window_missed]):
             raise WindowMissedError
         used = arrays[self._is_used]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpukit.backends.device import Buffer
 from gpukit.errors import UnsupportedError
-from gpukit.kernels.project import Output, Piece, project
+from gpukit.kernels.project import Output, Piece, project, project_in_batches
 from gpukit.query.terms import Bindings, Term
 from gpukit.shader.types import UNSIGNED
 from gpukit.shader.values import TRUE, Value
@@ -67,10 +67,10 @@ class Results:
 
     def download(self, piece: Piece) -> dict[int, pl.Series]:
         queue, rows = piece.rows.queue, piece.length
-        planes: dict[Output | None, Any] = {
-            output: queue.download(plane, (rows * output.bits + 7) // 8)
-            for output, plane in project(self.outputs, piece)
-        }
+        planes: dict[Output | None, Any] = {}
+        for batch in project_in_batches(self.outputs, piece):
+            parts = [(plane, (rows * output.bits + 7) // 8) for output, plane in batch.items()]
+            planes.update(zip(batch, queue.download_all(parts), strict=True))
         return {index: result.series(planes, rows) for index, result in self._results.items()}
 
     def from_arrays(self, arrays: Mapping[Value, NDArray[Any]], rows: int) -> dict[int, pl.Series]:

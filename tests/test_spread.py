@@ -1,6 +1,8 @@
 """One table over several devices of one machine."""
 
 import gc
+import statistics
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -20,7 +22,8 @@ import gpukit as gk
 from benchmarks import flight_queries
 from gpukit.backends import discovery
 from gpukit.backends.simulator import SimulatorDevice
-from gpukit.query.spread import rounds
+from gpukit.query import catalog
+from gpukit.query.spread import part, rounds
 from gpukit.widgets import RunPanel
 
 
@@ -96,6 +99,36 @@ def test_random_rows_and_windows_match(three_anywhere, data, frame):
 def test_parts_may_be_empty(three_anywhere, rows):
     for name in ("counts", "means", "moments", "quantiles", "whole", "tail", "join", "windows"):
         check(FRAME.slice(1, rows), QUERIES[name])
+
+
+def test_a_part_of_one_row_divides_as_the_whole_table_does(three_anywhere):
+    check(pl.DataFrame({"x": [3.0, 49.0, 3.0]}), lambda t: t.select(x / 10, y=x // 49, z=x % 49), exact=True)
+
+
+def test_rows_of_no_columns_are_counted(three_anywhere):
+    assert check(FRAME, lambda t: t.filter(x > 3).drop(FRAME.columns)).rows == FRAME.height
+
+
+@pytest.mark.parametrize("base", [1e9 + 0.1, 10**15])
+def test_a_variance_far_from_zero_loses_nothing_in_the_merge(three_anywhere, base):
+    values = [base + step * step % 7 for step in range(10)]
+    got = gk.upload(pl.DataFrame({"x": values})).select(x.var()).collect().item()
+    assert got == pytest.approx(statistics.variance(values), rel=1e-14)
+
+
+def test_a_count_that_passes_uint32_raises(spread, monkeypatch):
+    """Each part claims two billion rows."""
+
+    def inflated(*arguments):
+        given = answer(*arguments)
+        return replace(given, frames=[each.with_columns(pl.all() * 20_000_000) for each in given.frames])
+
+    answer = part.answer
+    monkeypatch.setattr(part, "answer", inflated)
+    monkeypatch.setattr(catalog.behind(spread, "test"), "rows", 6 * 10**9)
+    assert spread.select(pl.len().cast(pl.Int64)).collect().item() == 6 * 10**9
+    with pytest.raises(gk.GpukitError, match="passes the largest UInt32"):
+        spread.select(pl.len()).collect()
 
 
 def test_the_run_and_its_panel_show_each_device(spread):

@@ -10,9 +10,12 @@ from gpukit.query.host import column_name
 from gpukit.query.plan import Node, unsupported
 from gpukit.query.spread.building import Draft
 from gpukit.query.spread.replay import REDUCTIONS
+from gpukit.table.arrow import WIDE
 
 _COUNT, _FLOAT64 = pl.UInt32(), pl.Float64()
 _MICROSECONDS_PER_DAY = 86_400e6
+# Veltkamp's way to cut a float into a head of 24 bits, whose sums are exact, and the rest.
+_SPLITTER = 2.0**29 + 1
 
 
 @dataclass
@@ -116,12 +119,24 @@ class _Moments:
         return self._states.of(self._node, op, _FLOAT64, *args, option=0)
 
     def _offsets(self, at: int) -> pl.Expr:
-        """Of the parts' means from the whole one. If all values are equal they are zero, with no rounding."""
-        states, node = self._states, self._node
-        highest = states.of(node, "max", states.dtype(at), at, option=False).cast(_FLOAT64)
-        means = pl.when(self._within(at, at) == 0).then(highest).otherwise(states.of(node, "mean", _FLOAT64, at))
-        shifted = means - means.max()
-        return shifted - (shifted * self._counts).sum() / self.rows
+        """Of the parts' means from the whole one, by way of the highest value, since rounded means would cancel."""
+        states, node, counts, dtype = self._states, self._node, self._counts, self._states.dtype(at)
+        highest = states.of(node, "max", dtype, at, option=False)
+        if dtype == pl.Boolean or (dtype.is_integer() and not isinstance(dtype, WIDE)):
+            excess = _real_sum(states, node, at) - counts.cast(pl.Int128) * highest.max().cast(pl.Int128)
+            shifted = pl.when(counts > 0).then(excess.cast(_FLOAT64) / counts)
+        else:
+            highest, draft = highest.cast(_FLOAT64), states.draft
+            x = at if dtype == _FLOAT64 else draft.add("cast", _FLOAT64, (at,), "null")
+            scaled = draft.add("mul", _FLOAT64, (x, draft.add("literal", _FLOAT64, (), _SPLITTER.hex())))
+            head = draft.add("sub", _FLOAT64, (scaled, draft.add("sub", _FLOAT64, (scaled, x))))
+            heads, tails = (_real_sum(states, node, each) for each in (head, draft.add("sub", _FLOAT64, (x, head))))
+            top = highest.max()
+            top_head = top * _SPLITTER - (top * _SPLITTER - top)
+            excess = (heads - counts * top_head) + (tails - counts * (top - top_head))
+            is_settled = (self._within(at, at) == 0) | excess.is_nan()  # by equal values, or by one too large to cut
+            shifted = pl.when(is_settled).then(highest - top).when(counts > 0).then(excess / counts)
+        return shifted - (shifted * counts).sum() / self.rows
 
     def comoment(self, a: int, b: int) -> pl.Expr:
         return ((self._within(a, b) + self._offsets(a) * self._offsets(b)) * self._counts).sum()

@@ -9,6 +9,7 @@ import polars as pl
 from gpukit.query.host import Program, column_name
 from gpukit.query.plan import Node, Query, unsupported
 from gpukit.query.scan import PolarsMayRaiseError
+from gpukit.query.translate.windows import DIVISIONS
 from gpukit.table.arrow import to_frame
 
 _ROW = "row"
@@ -31,7 +32,6 @@ REDUCTIONS: dict[str, Callable[..., pl.Expr]] = {
     "null_count": lambda _, x: x.null_count(),
     "has_nulls": lambda _, x: x.has_nulls(),
     "sum": _sum,
-    "mean": lambda node, x: x.cast(node.dtype).mean(),
     "min": lambda node, x: x.nan_min() if node.option else x.min(),
     "max": lambda node, x: x.nan_max() if node.option else x.max(),
     "first": lambda _, x: x.first(),
@@ -61,6 +61,15 @@ def _even_bin(node: Node, x: pl.Expr, lowest: pl.Expr, highest: pl.Expr) -> pl.E
     guess = (bins / (stop - start) * (x - start)).fill_nan(0).floor().clip(0, bins - 1)
     found = guess - (x <= guess * width + start) + (x > (guess + 1) * width + start)
     return pl.when(x.is_between(start, stop) & x.is_not_nan()).then(found.clip(0, bins - 1).cast(node.dtype))
+
+
+def _by_constant(node: Node, x: pl.Expr, divisor: pl.Expr) -> pl.Expr:
+    """Polars multiplies by the reciprocal, but would not in a part of which only one row is left."""
+    x, divisor = x.cast(node.dtype), divisor.cast(node.dtype)
+    quotient = x * (pl.lit(1, node.dtype) / divisor)
+    if node.op == "truediv":
+        return quotient
+    return quotient.floor() if node.op == "floordiv" else x - divisor * quotient.floor()
 
 
 def _looked_up(node: Node, _slot: pl.Expr) -> pl.Expr:
@@ -97,6 +106,8 @@ class _Replay(Program):
     def __init__(self, query: Query, inputs: Sequence[int], lookups: Sequence[pl.DataFrame]) -> None:
         self._lookups = lookups
         super().__init__(query, inputs, query.outputs, selects=True)
+        if not query.outputs:  # a selection of no columns would lose the number of rows
+            self._steps[-1] = methodcaller("drop", pl.selectors.all())
 
     def _select(self) -> None:
         super()._select()
@@ -134,7 +145,13 @@ class _Replay(Program):
             return self._joined(node, args, name)
         if node.op == "to_physical" and self._query.nodes[node.args[0]].dtype == pl.Categorical:
             raise unsupported(node.op, pl.Categorical())  # each process numbers categories as it meets them
+        if node.op in DIVISIONS and node.dtype.is_float() and list(map(self._is_constant, node.args)) == [False, True]:
+            return _by_constant(node, *args)
         return _SPELLED_OUT[node.op](node, *args) if node.op in _SPELLED_OUT else super()._written(node, args, name)
+
+    def _is_constant(self, index: int) -> bool:
+        under = (self._query.nodes[at] for at in self._query.needed([index]))
+        return all(node.op == "literal" or (node.args and node.op != "valid_if") for node in under)
 
     def _joined(self, node: Node, args: Sequence[pl.Expr], name: str) -> pl.Expr:
         """A left join with the lookup, whose first columns are its keys."""

@@ -225,6 +225,14 @@ def test_rows_reach_polars_only_by_a_fallback(spread, query, reason):
         assert reason in " ".join(agrees(query, spread).fallbacks)
 
 
+def test_threads_never_share_a_lookup_frame(spread, monkeypatch):
+    """One that serialised it while another read its dtypes would hang."""
+    frames, answer = [], part.answer
+    monkeypatch.setattr(part, "answer", lambda *given: frames.extend(given[1].lookups) or answer(*given))
+    agrees(QUERIES["join"], spread)
+    assert len({id(frame._df) for frame in frames}) == 3
+
+
 def test_a_large_lookup_is_a_fallback(spread, monkeypatch):
     def query(t):
         return t.join(t, on="at").select(pl.col("x_right").sum())

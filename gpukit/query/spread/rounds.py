@@ -37,7 +37,9 @@ class Job:
 
     def ask(self, parts: Parts, queries: Sequence[tuple[Query, ...]], lookups: Sequence[pl.DataFrame]) -> list[Answer]:
         forced = settings().strategy if self.names_the_run else "auto"
-        tasks = [Task(each, tuple(lookups), forced, settings().strict, self.is_dry) for each in queries]
+        how = forced, settings().strict, self.is_dry
+        # Polars can deadlock if one thread serialises the very object that another reads.
+        tasks = [Task(each, tuple(frame.clone() for frame in lookups), *how) for each in queries]
         answers, recorder = parts.answer(tasks, may_use_threads=self.may_use_threads), self.recorder
         recorder.absorb([each.recorder for each in answers])
         for each in answers if parts.name else ():

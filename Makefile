@@ -5,9 +5,9 @@ VENV ?= .venv
 BASE_PYTHON ?= python3
 # CI has no GPU, but compiles every kernel with the extra's NVRTC.
 CUDA ?= $(or $(CI),$(shell nvidia-smi -L 2>/dev/null | grep '^GPU'))
-EXTRAS := lab
+EXTRAS := lab,dask
 ifneq ($(CUDA),)
-EXTRAS := lab,cuda
+EXTRAS := lab,dask,cuda
 endif
 GROUPS := --group test --group lint
 

@@ -24,7 +24,7 @@ from gpukit.backends import discovery
 from gpukit.backends.simulator import SimulatorDevice
 from gpukit.query import catalog
 from gpukit.query.spread import part, rounds
-from gpukit.widgets import RunPanel
+from gpukit.widgets import RunPanel, Workbench
 
 
 def listed(backend):
@@ -110,7 +110,7 @@ def test_rows_of_no_columns_are_counted(three_anywhere):
 
 
 @pytest.mark.parametrize("base", [1e9 + 0.1, 10**15])
-def test_a_variance_far_from_zero_loses_nothing_in_the_merge(three_anywhere, base):
+def test_a_variance_far_from_zero_loses_nothing_in_the_merge(spread, base):
     values = [base + step * step % 7 for step in range(10)]
     got = gk.upload(pl.DataFrame({"x": values})).select(x.var()).collect().item()
     assert got == pytest.approx(statistics.variance(values), rel=1e-14)
@@ -127,6 +127,7 @@ def test_a_count_that_passes_uint32_raises(spread, monkeypatch):
     monkeypatch.setattr(part, "answer", inflated)
     monkeypatch.setattr(catalog.behind(spread, "test"), "rows", 6 * 10**9)
     assert spread.select(pl.len().cast(pl.Int64)).collect().item() == 6 * 10**9
+    assert spread.sql("SELECT count(*) FROM self").collect().item() == 6 * 10**9
     with pytest.raises(gk.GpukitError, match="passes the largest UInt32"):
         spread.select(pl.len()).collect()
 
@@ -273,6 +274,11 @@ def test_explain_compare_and_collect_all(spread):
     queries = [QUERIES[name] for name in ("counts", "sql", "filter")]
     for got, query in zip(pl.collect_all([each(spread) for each in queries], engine=gk.Engine()), queries, strict=True):
         assert_same(got, query(FRAME.lazy()).collect())
+
+
+def test_the_workbench_takes_a_table_on_two_backends(simulator):
+    with gk.Config(devices=map(listed, ("simulator", "cpu"))):
+        assert len(Workbench(QUERIES["sums"], gk.upload(FRAME)).run().shares) == 2
 
 
 def test_a_result_is_uploaded_by_way_of_the_host(spread):

@@ -39,7 +39,10 @@ class Workbench(Console):
         offered = homes[:1] if homes and not tables else [device.backend for device in devices]
         first = homes[0] if homes else placement.default_backend()
         self.backend = ipywidgets.Dropdown(
-            options=offered, value=first, description="Backend", layout={"width": "220px"}
+            options=list(dict.fromkeys([*offered, first])),
+            value=first,
+            description="Backend",
+            layout={"width": "220px"},
         )
         self.strategy = ipywidgets.Dropdown(options=_STRATEGIES, description="Strategy", layout={"width": "220px"})
         self.button = ipywidgets.Button(description="Run", button_style="primary", layout={"width": "80px"})

@@ -77,7 +77,7 @@ class Rounds:
         if not _is_small(source):
             raise UnsupportedError("a step after a sort or a long slice needs the rows of all parts of the table")
         if query.is_finishing:
-            source, finish = finished.finishing(query)
+            source, finish = finished.finishing(_counting_in_int64(query, source))
             self._rest = lambda groups, _: finish(groups)
         else:
             rest = Rounds(query._replace(source=None))
@@ -125,6 +125,19 @@ def _is_small(query: Query) -> bool:
     """Whether its result is made of groups, or of few rows."""
     is_short = query.slice is not None and query.slice[1] <= FEW_GROUPS
     return query.keys is not None or is_short or (query.source is not None and _is_small(query.source))
+
+
+def _counting_in_int64(query: Query, source: Query) -> Query:
+    """Polars writes a lone `COUNT(*)` as a UInt32 count and a later cast, and all parts together may have more rows."""
+    steps = live(query)
+    if [node.op for node in steps.values()] != ["column", "cast"] or len(source.outputs) > 1:
+        return query
+    (column, cast), ((name, at),), draft = steps, source.outputs, Draft(source)
+    if source.nodes[at].op != "len" or steps[cast].dtype != pl.Int64 or column in query.roots():
+        return query
+    outputs = ((name, draft.add(*source.nodes[at]._replace(dtype=pl.Int64()))),)
+    query = replaced(query, {column: steps[column]._replace(dtype=pl.Int64())})
+    return query._replace(source=source._replace(nodes=tuple(draft.nodes), outputs=outputs))
 
 
 def _scan(query: Query) -> Round:

@@ -278,7 +278,7 @@ def test_explain_compare_and_collect_all(spread):
 
 def test_the_workbench_takes_a_table_on_two_backends(simulator):
     with gk.Config(devices=map(listed, ("simulator", "cpu"))):
-        assert len(Workbench(QUERIES["sums"], gk.upload(FRAME)).run().shares) == 2
+        assert len(Workbench(QUERIES["sums"](gk.upload(FRAME))).run().shares) == 2
 
 
 def test_a_result_is_uploaded_by_way_of_the_host(spread):

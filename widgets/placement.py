@@ -24,7 +24,7 @@ def as_lazy(data: Any, caller: str) -> pl.LazyFrame:
 def backends_of(frame: pl.LazyFrame) -> set[str]:
     """The backends of the uploaded tables that it reads."""
     with gk.Config(strategy="auto"):
-        return set(_SCAN.findall(gk.explain(frame)))
+        return {backend for listed in _SCAN.findall(gk.explain(frame)) for backend in listed.split(" + ")}
 
 
 def moved(frame: pl.LazyFrame, backend: str) -> pl.LazyFrame:

@@ -39,7 +39,7 @@ class Workbench(Console):
         offered = homes[:1] if homes and not tables else [device.backend for device in devices]
         first = homes[0] if homes else placement.default_backend()
         self.backend = ipywidgets.Dropdown(
-            options=list(dict.fromkeys([*offered, first])),
+            options=list(dict.fromkeys(offered)),
             value=first,
             description="Backend",
             layout={"width": "220px"},

@@ -124,7 +124,7 @@ class _Moments:
         highest = states.of(node, "max", dtype, at, option=False)
         if dtype == pl.Boolean or (dtype.is_integer() and not isinstance(dtype, WIDE)):
             excess = _real_sum(states, node, at) - counts.cast(pl.Int128) * highest.max().cast(pl.Int128)
-            shifted = pl.when(counts > 0).then(excess.cast(_FLOAT64) / counts)
+            shifted: pl.Expr = pl.when(counts > 0).then(excess.cast(_FLOAT64) / counts)
         else:
             highest, draft = highest.cast(_FLOAT64), states.draft
             x = at if dtype == _FLOAT64 else draft.add("cast", _FLOAT64, (at,), "null")

@@ -98,6 +98,32 @@ def test_joins_within_queries(backend, name, other):
     check_both(FACTS, other, QUERIES[name], resident=(True, True))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT v FROM a WHERE v > (SELECT 20 * AVG(v) FROM b)",
+        "SELECT v FROM a WHERE k = (SELECT k FROM b WHERE v = 3) OR k = (SELECT k FROM b WHERE v < 0)",
+        "SELECT v / (SELECT MAX(v) / 49.0 FROM a) AS share, (SELECT MIN(name) FROM b) AS name FROM a LIMIT 90",
+        "SELECT j FROM a GROUP BY j HAVING SUM(v) > (SELECT SUM(v) / 3 FROM a) ORDER BY j",
+        "SELECT v FROM a WHERE k NOT IN (SELECT k FROM b WHERE v < 9) ORDER BY v",
+        "SELECT v FROM a WHERE k NOT IN (SELECT k FROM b) ORDER BY v",
+    ],
+)
+@pytest.mark.parametrize("resident", [(True, True), (True, False)])
+def test_scalar_subqueries(backend, text, resident):
+    check_both(FACTS, UNIQUE, lambda a, b: pl.SQLContext(a=a, b=b).execute(text), resident=resident, ordered=True)
+
+
+def test_a_scalar_subquery_of_several_rows_raises(simulator):
+    with pytest.raises(pl.exceptions.ComputeError, match="item"):
+        gk.upload(FACTS).sql("SELECT v FROM self WHERE v > (SELECT v FROM self WHERE j = 1)").collect()
+
+
+@pytest.mark.parametrize("least", [0, 99], ids=["one row", "none"])
+def test_a_cross_join_with_a_single_row(backend, least):
+    check_both(FACTS, UNIQUE, lambda a, b: b.filter(col("v") >= least).head(1).join(a, how="cross"))
+
+
 def test_sides_with_no_rows(backend):
     for left, right in ((FACTS.clear(), UNIQUE), (FACTS, UNIQUE.clear())):
         check_both(left, right, lambda a, b: a.join(b, on="k", how="left"))

@@ -7,9 +7,6 @@ from oracle import assert_same
 import gpukit as gk
 from benchmarks import flight_queries, tpch_queries
 
-# Their scalar subqueries are left to Polars.
-TPCH_FALLBACKS = {11, 15, 16, 22}
-
 
 def test_questions_about_flights(backend):
     frames = flight_queries.load()
@@ -25,8 +22,5 @@ def test_questions_about_flights(backend):
 def test_tpch(backend, part):
     frames = tpch_queries.generate(0.01 if backend == "simulator" else 0.1)
     resident = pl.SQLContext({name: gk.upload(frame) for name, frame in frames.items()})
-    for number, text in list(tpch_queries.QUERIES.items())[part::3]:
-        with gk.Config(strict=number not in TPCH_FALLBACKS):
-            assert_same(
-                resident.execute(text).collect(), pl.SQLContext(frames).execute(text).collect(engine="in-memory")
-            )
+    for text in list(tpch_queries.QUERIES.values())[part::3]:
+        assert_same(resident.execute(text).collect(), pl.SQLContext(frames).execute(text).collect(engine="in-memory"))

@@ -64,6 +64,10 @@ def test_describe(backend, rows):
     assert gk.last_run().bytes_downloaded < 4000
 
 
+def test_describe_with_one_percentile(simulator):
+    assert_same(gk.upload(FRAME).describe(percentiles=0.1), FRAME.describe(percentiles=0.1))
+
+
 def views(table, low):
     kept = table.filter(col("n").is_between(low, 4000))
     return [

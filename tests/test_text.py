@@ -48,6 +48,16 @@ def test_lists_and_structs_on_the_way(backend):
     check_each(FRAME, *fields, *taken, pieces.len(), pieces.contains("b"), s.str.extract_all("A").list.len())
 
 
+def test_searches_and_encodings(simulator):
+    groups = s.str.extract_groups("(?<head>.)(.)").struct
+    many = [
+        s.str.find_many(["b", "a"]).list.max(),
+        s.str.extract_many(["a", ","], ascii_case_insensitive=True).list.min(),
+    ]
+    pieces = s.str.split("[,a]", literal=False, inclusive=True).list.first()
+    check_each(FRAME, groups.field("head"), groups[1], *many, pieces, s.str.encode("hex"), s.str.encode("base64"))
+
+
 def test_parsing(backend):
     times = [day.str.to_date("%F", strict=False), day.str.to_datetime("%F", time_zone="Asia/Tokyo", strict=False)]
     numbers = [number.str.to_integer(base=16, dtype=pl.Int8, strict=False), number.str.to_decimal(scale=1)]

@@ -40,6 +40,7 @@ QUERIES = {
     "of no rows": lambda t: t.filter(n < 0).with_columns(x - x.mean(), n.max().over("wide")),
     "filling nulls": lambda t: t.select(x.fill_null(strategy="mean"), k.fill_null(strategy="max").over("s")),
     "slices of columns": lambda t: t.select(n.head(9).sum(), (x * 2).last(), k.slice(-30, 7).max()),
+    "open slices": lambda t: t.select(n.slice(9).sum(), k.slice(-30).sum()),
     "the ends of filtered rows": lambda t: t.filter(n > 30).select(x.fill_null(0).first(), (n + k).last(), k.sum()),
     "the ends of no rows": lambda t: t.filter(n < 0).select(x.fill_null(0).first(), k.sum()),
     "the ends of groups": lambda t: t.group_by("s", maintain_order=True).agg(n.head(1).sum(), x.tail(1).max()),
@@ -56,6 +57,13 @@ def test_division_rounds_as_in_polars(backend):
     shares = [x / x.max(), n / n.sum(), x // x.min(), x % n.max(), (x / x.max()).over("k"), x / x.max().over("s")]
     shares += [x + n.sum() / 49, (n.sum() / 49).over("k")]
     check(FRAME, lambda t: t.select(each.alias(str(at)) for at, each in enumerate(shares)), exact=True)
+
+
+def test_a_column_of_one_value_divides_as_a_scalar(backend):
+    top = col("top")
+    shares = {"a": x / top, "b": x % (top - 7), "c": top / 49, "d": top / x, "e": top / (top + 3)}
+    check(FRAME, lambda t: t.with_columns(top=x.max()).select(**shares), exact=True)
+    check(FRAME, lambda t: t.with_columns(top=x.max()).head(300).filter(k > 0).select(**shares), exact=True)
 
 
 @pytest.mark.parametrize(

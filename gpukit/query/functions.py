@@ -32,8 +32,10 @@ _METHODS = {
         find:literal,strict len_bytes len_chars to_lowercase to_uppercase to_titlecase reverse escape_regex slice head
         tail strip_chars strip_chars_start strip_chars_end strip_prefix strip_suffix pad_start:fill_char
         pad_end:fill_char zfill replace:n,literal replace_many:ascii_case_insensitive,leftmost extract:group_index
-        extract_all json_path_match to_decimal:scale split:inclusive splitn:n split_exact:n,inclusive""",
-    "list": "get:null_on_oob len contains:nulls_equal join:ignore_nulls slice",
+        extract_all json_path_match to_decimal:scale split:inclusive splitn:n split_exact:n,inclusive
+        find_many:ascii_case_insensitive,overlapping,leftmost
+        extract_many:ascii_case_insensitive,overlapping,leftmost""",
+    "list": "get:null_on_oob len contains:nulls_equal join:ignore_nulls slice min max",
     "struct": "field:name",
     "dt": """millennium century year iso_year is_leap_year quarter month days_in_month week weekday day ordinal_day date
         time hour minute second millisecond microsecond nanosecond truncate round offset_by month_start month_end
@@ -100,6 +102,10 @@ FUNCTIONS: dict[str, Function] = {
     "replace_strict": _with("dtype", _replace_strict),
     "concat_str": _with("separator ignore_nulls", pl.concat_str),
     "format": _with("text insertions", _format),
+    "str.hex_encode": Function(lambda x: x.str.encode("hex")),
+    "str.base64_encode": Function(lambda x: x.str.encode("base64")),
+    "str.extract_groups": _with("fields pattern", lambda x, pattern, **_: x.str.extract_groups(pattern)),
+    "str.split_regex": _with("inclusive strict", lambda x, by, **options: x.str.split(by, literal=False, **options)),
     "str.normalize": _with("form", lambda x, form: x.str.normalize(form.upper())),
     "str.to_integer": _with("strict dtype", lambda x, base, **options: x.str.to_integer(base=base, **options)),
     "str.strptime": _with(

@@ -108,10 +108,10 @@ class Grouping:
         self._order = states.row(TRUE, last=query.ordered == "last")[0] if query.ordered else None
         if query.singles:
             self._is_used = states.count(TRUE).eq(1)
+        elif not keys and query.binned != "single":  # an aggregate of no rows is a row, but no match for a join
+            self._is_used = TRUE
         else:
-            self._is_used = (
-                TRUE if not keys else states.has_rows() if self._keys.is_used is None else self._keys.is_used
-            )
+            self._is_used = states.has_rows() if self._keys.is_used is None else self._keys.is_used
         if self._lists and self._order is not None:
             terms[_ORDER] = states.counted(pl.UInt32(), self._order)
         if query.binned and self.numbering.name == "dense":

@@ -84,6 +84,13 @@ class Query(NamedTuple):
         """At most how many of so many rows the slice keeps."""
         return rows if self.slice is None else min(self.slice[1], rows)
 
+    def is_single(self, rows: int) -> bool:
+        """Whether it is sure to give one row at most, on a table of so many."""
+        if self.keys == () or self.sliced(2) < 2:
+            return True
+        may_grow = self.has_lookups or any(node.op == "hist" for node in self.nodes)
+        return not may_grow and (self.source.is_single(rows) if self.source else self.scanned(rows) < 2)
+
     def roots(self) -> list[int]:
         sorted_by = (index for index, _, _ in self.order)
         return [*self.filters, *(index for _, index in self.outputs), *(self.keys or ()), *sorted_by]

@@ -63,7 +63,7 @@ def chain(visitor: Any, source: Any, path: list[int], query: pl.LazyFrame, provi
             view = view_of(visitor, node)
             if type(view).__name__ == "Union" and (was_grouped or _is_passive(visitor, path[height:])):
                 break  # Polars puts frames end to end at no cost
-            if type(view).__name__ == "Join" and are_few():
+            if type(view).__name__ in ("Join", "HConcat") and are_few():
                 break
             steps = climber.step(steps, path[height - 1], node, view)
         except UnsupportedError as error:

@@ -40,24 +40,28 @@ class Provider(Protocol):
 class Climber:
     def __init__(self, visitor: Any, resident: Any, query: pl.LazyFrame, provider: Provider) -> None:
         self._visitor, self._resident, self._query, self._provider = visitor, resident, query, provider
-        self._joins = 0
+        self._joins, self._lacks_validation = 0, False
 
     def step(self, steps: Steps, below: int, node: int, view: Any) -> Steps:
         kind = type(view).__name__
+        self._joins += kind in ("Join", "HConcat")
+        if self._joins > MAX_LOOKUPS:
+            raise UnsupportedError(f"the query has more than {MAX_LOOKUPS} joins")
         if kind == "Join":
             return self._join(steps, below, node, view)
+        if kind == "HConcat":
+            joins.check_broadcast(view)
+            return joins.with_scalars(*(steps if each == below else self.whole(each) for each in view.inputs))
         if kind == "Union":
             return self._union(steps, below, node, view)
         steps.add(node, view)
         return steps
 
     def _join(self, steps: Steps, below: int, node: int, view: Any) -> Steps:
-        self._joins += 1
-        if self._joins > MAX_LOOKUPS:
-            raise UnsupportedError(f"the query has more than {MAX_LOOKUPS} joins")
         join = joins.parse(node, view)
-        if self._joins == 1:
+        if view.left_on and not self._lacks_validation:
             joins.refuse_validation(self._query)
+            self._lacks_validation = True
         is_left = below == view.input_left
         sides = [steps, self.whole(view.input_right)] if is_left else [self.whole(view.input_left), steps]
         return joins.joined(self._visitor, join, sides)

@@ -11,11 +11,11 @@ from polars._plr import _expr_nodes  # type: ignore[attr-defined]
 from gpukit.errors import UnsupportedError
 from gpukit.query.functions import SQL
 from gpukit.query.plan import Node, unsupported
-from gpukit.query.translate import functions, literals, reductions, times, windows
+from gpukit.query.translate import functions, literals, reductions, scalars, times, windows
 
 MAX_DEPTH, MAX_NODES = 150, 5000
 
-_BOOLEAN, _COUNT = pl.Boolean(), pl.UInt32()
+_BOOLEAN, _COUNT, _INT64 = pl.Boolean(), pl.UInt32(), pl.Int64()
 _OPERATORS = {
     getattr(_expr_nodes.Operator, theirs): ours
     for theirs, ours in (
@@ -59,6 +59,7 @@ class Expressions:
         self.columns: dict[str, int] = {}  # what each name means at this step of the plan
         self.shared: dict[str, Expression] = {}  # Polars' common subexpressions that are no plain columns
         self.filters: tuple[int, ...] = ()
+        self.scalars: set[int] = set()  # columns of one value, other than literals
         self.has_its_rows = True  # no sort or slice is still to come
         self._keys: tuple[int, ...] = ()  # of the groups that an aggregate would take, at this point of an expression
         self._fallible: set[int] = set()  # nodes that may raise, or stand on one that may
@@ -124,15 +125,18 @@ class Expressions:
                     left, right = self._aligned(left, right)
                     index = times.arithmetic(self.node, op, dtype, (left.node, types[0]), (right.node, types[1]))
                     return Expression(index, _domain(op, left, right))
-            is_by_scalar = right.domain == GROUPS and isinstance(left.domain, tuple) and not self._keys
-            if is_by_scalar and op in windows.DIVISIONS and dtype.is_float():
-                divisor = windows.broadcast(self, right.node, ())
-                return left._replace(node=windows.divided_by_scalar(self, op, dtype, left.node, divisor))
+            if op in scalars.DIVISIONS and dtype.is_float() and isinstance(left.domain, tuple):
+                left, right = self._aligned(left, right)
+                if self.scalars and scalars.are_scalars(self, (left if right.domain == CONSTANT else right).node):
+                    index = scalars.quotient(self, op, dtype, left.node, right.node)
+                    return Expression(index, _domain(op, left, right))
             return self._apply(op, dtype, left, right, guards=self.filters)
         if kind == "Window":
             return self._window(view, partial(operand, guards=self.filters))
         if kind == "Len":
             return Expression(self.node("len", dtype), GROUPS)
+        if kind == "Agg" and view.name == "item" and view.options:
+            return self._only(dtype, operand(view.arguments[0], guards=self.filters))
         if kind in ("Agg", "Function") and (found := reductions.parse(view, self.view)):
             values = [self._translate(each, self.filters, depth) for each in found.operands]
             if found.op == "quantiles":
@@ -182,6 +186,13 @@ class Expressions:
             Expression(self.per_row(arg, self._keys), rows) if arg.domain == GROUPS and rows is not None else arg
             for arg in args
         )
+
+    def _only(self, dtype: pl.DataType, value: Expression) -> Expression:
+        """The value of the one row, if any. With more rows a cast fails, which has Polars raise its own error."""
+        one, rows = Expression(self.node("literal", _INT64, (), 1), CONSTANT), self._reduce("len", _INT64, value)
+        spare = self._apply("cast", _COUNT, self._apply("sub", _INT64, one, rows), option="strict")
+        first = self._reduce("first", dtype, value)
+        return self._apply("when", dtype, self._apply("is_null", _BOOLEAN, spare), first, first)
 
     def _quantiles(self, dtype: Any, value: Expression, options: Sequence[Any]) -> Expression:
         if self._keys:

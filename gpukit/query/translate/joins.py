@@ -1,4 +1,7 @@
-"""Folds an equality join into the query of one side. The other side becomes a lookup."""
+"""Folds an equality join into the query of one side. The other side becomes a lookup.
+
+A single row, such as a scalar subquery gives, is a lookup without keys.
+"""
 
 from typing import Any, NamedTuple
 from weakref import ref
@@ -15,6 +18,8 @@ _BOOLEAN = pl.Boolean()
 _KINDS: dict[Any, tuple[str, str, set[int]]] = {
     "Inner": ("inner", "is_not_null", {0, 1}),
     ("Inner", "fused_predicate"): ("inner", "is_not_null", {0, 1}),
+    "Cross": ("inner", "is_not_null", {0, 1}),
+    ("Cross", "cross_and_filter"): ("inner", "is_not_null", {0, 1}),
     "Left": ("left", "joined", {0}),
     "Right": ("left", "joined", {1}),
     "Semi": ("member", "is_not_null", {0}),
@@ -32,14 +37,19 @@ class Join(NamedTuple):
     scannable: set[int]
 
 
+class _Side(NamedTuple):
+    steps: Steps
+    keys: tuple[int, ...] = ()
+
+
 def parse(node: int, view: Any) -> Join:
     kind, *_, order = view.options
     if not isinstance(name := kind if isinstance(kind, str) else kind[0], str) or name not in _KINDS:
         raise UnsupportedError(f"a join of the kind {str(name).lower()!r} does not run on the device")
-    if kind not in _KINDS or not view.left_on:
+    if kind not in _KINDS or bool(view.left_on) == (name == "Cross"):
         raise UnsupportedError(f"a {name.lower()} join on more than equal keys does not run on the device")
     how, test, sides = _KINDS[kind]
-    if how != "member" and not (sides := sides & _ORDERS.get(order, set())):
+    if how != "member" and view.left_on and not (sides := sides & _ORDERS.get(order, set())):
         raise UnsupportedError(f"a {name.lower()} join with maintain_order={order!r} does not run on the device")
     return Join(node, view, how, test, sides)
 
@@ -52,48 +62,80 @@ def refuse_validation(query: pl.LazyFrame) -> None:
 
 def joined(visitor: Any, join: Join, sides: list[Steps]) -> Steps:
     """The steps of the side that is scanned, with the join added. That is the larger, if there is a choice."""
-    view, scanned = join.view, max(sorted(join.scannable), key=lambda side: sides[side].weight)
+    view = join.view
+    scannable = [side for side in sorted(join.scannable) if view.left_on or sides[1 - side].is_single]
+    if not scannable:
+        raise UnsupportedError("a cross join runs on the device only with a single row")
+    scanned = max(scannable, key=lambda side: sides[side].weight)
     _, nulls_equal, slice_, *_ = view.options
     keys = []
     for steps, node, on in zip(sides, (view.input_left, view.input_right), (view.left_on, view.right_on), strict=True):
         visitor.set_node(node)
         steps.make_way()
         keys.append(tuple(steps.expressions.per_row(steps.expressions.translate(each.node)) for each in on))
-    own, other, own_keys, other_keys = sides[scanned], sides[1 - scanned], keys[scanned], keys[1 - scanned]
-    found, theirs = own.expressions, other.expressions
-    if len(set(other_keys)) < len(other_keys):
-        raise UnsupportedError("a join that names a key of its lookup twice does not run on the device")
-    if list(map(found.dtype, own_keys)) != list(map(theirs.dtype, other_keys)):
-        raise UnsupportedError("a join on keys of different types does not run on the device")
-
-    if not nulls_equal:
-        theirs.filters += tuple(theirs.node("is_not_null", _BOOLEAN, (key,)) for key in other_keys)
-    values = {} if join.how == "member" else theirs.columns
-    firsts = tuple((name, theirs.node("first", theirs.dtype(at), (at,))) for name, at in values.items())
-    lookup = Lookup(0, join.how, ref(other.source), other.query()._replace(keys=other_keys, outputs=firsts))
-    slot = windows.slot(found, own_keys, lookup, list(found.nodes.values()))
-    found.filters += (found.node(join.test, _BOOLEAN, (slot,)),)
-
-    def looked_up(name: str, at: int) -> int:
-        dtype = theirs.dtype(at)
-        if join.how == "inner" and at in other_keys and not dtype.is_float():  # both zeros are one key
-            return own_keys[other_keys.index(at)]
-        value = found.node("looked_up", dtype, (slot,), name)
-        if join.how == "inner":
-            return value
-        return found.node("valid_if", dtype, (value, found.node("is_not_null", _BOOLEAN, (slot,))))
-
-    columns = [found.columns, {name: looked_up(name, at) for name, at in values.items()}]
+    own, found = sides[scanned], sides[scanned].expressions
+    other = _Side(sides[1 - scanned], keys[1 - scanned])
+    added = _look_up(_Side(own, keys[scanned]), other, join.how, join.test, nulls_equal=nulls_equal)
+    columns = [found.columns, added]
     found.columns = _named(view, *(columns[::-1] if scanned else columns))
     visitor.set_node(join.node)
     if [(name, found.dtype(at)) for name, at in found.columns.items()] != list(visitor.get_schema().items()):
         raise UnsupportedError("a join has columns that gpukit cannot account for")
-    own.absorb(other, takes_rows=join.how != "member")
     if view.predicate is not None:
         own.filter(view.predicate.node)
     if slice_:
         own.slice(*slice_)
     return own
+
+
+def check_broadcast(view: Any) -> None:
+    """Of the horizontal concats, only that of SQL's scalar subqueries repeats a single row."""
+    _parallel, _strict, broadcasts = view.options
+    if not broadcasts:
+        raise UnsupportedError("a horizontal concat does not run on the device")
+
+
+def with_scalars(own: Steps, *others: Steps) -> Steps:
+    """The steps of a horizontal concat's first input, with the one row of each other input beside every row."""
+    own.make_way()
+    for other in others:
+        if (query := other.query()).keys != () or query.slice:
+            raise UnsupportedError("a horizontal concat runs on the device only with aggregates")
+        other.make_way()
+        own.expressions.columns |= _look_up(_Side(own), _Side(other), "inner", "is_not_null")
+    return own
+
+
+def _look_up(own: _Side, other: _Side, how: str, test: str, *, nulls_equal: bool = False) -> dict[str, int]:
+    """Keep the own rows whose slots pass the test. Gives the other side's columns, as those rows see them."""
+    found, theirs = own.steps.expressions, other.steps.expressions
+    if len(set(other.keys)) < len(other.keys):
+        raise UnsupportedError("a join that names a key of its lookup twice does not run on the device")
+    if list(map(found.dtype, own.keys)) != list(map(theirs.dtype, other.keys)):
+        raise UnsupportedError("a join on keys of different types does not run on the device")
+
+    if not nulls_equal:
+        theirs.filters += tuple(theirs.node("is_not_null", _BOOLEAN, (key,)) for key in other.keys)
+    values = {} if how == "member" else theirs.columns
+    firsts = tuple((name, theirs.node("first", theirs.dtype(at), (at,))) for name, at in values.items())
+    lookup = Lookup(0, how, ref(other.steps.source), other.steps.query()._replace(keys=other.keys, outputs=firsts))
+    slot = windows.slot(found, own.keys, lookup, list(found.nodes.values()))
+    found.filters += (found.node(test, _BOOLEAN, (slot,)),)
+    own.steps.absorb(other.steps, takes_rows=how != "member")
+
+    def looked_up(name: str, at: int) -> int:
+        dtype = theirs.dtype(at)
+        if how == "inner" and at in other.keys and not dtype.is_float():  # both zeros are one key
+            return own.keys[other.keys.index(at)]
+        value = found.node("looked_up", dtype, (slot,), name)
+        if how == "inner":
+            return value
+        return found.node("valid_if", dtype, (value, found.node("is_not_null", _BOOLEAN, (slot,))))
+
+    columns = {name: looked_up(name, at) for name, at in values.items()}
+    if not own.keys:
+        found.scalars.update(columns.values())
+    return columns
 
 
 def _named(view: Any, left: dict[str, int], right: dict[str, int]) -> dict[str, int]:

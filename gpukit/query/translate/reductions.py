@@ -48,7 +48,7 @@ def _function(view: Any, view_of: View) -> Found | None:
     match str(view.function_data[0]), *view.function_data[1:]:
         case "quantile", method:
             shares = view_of(view.input[1])
-            if type(shares).__name__ == "Literal" and isinstance(shares.value, list) and len(shares.value) > 1:
+            if type(shares).__name__ == "Literal" and isinstance(shares.value, list) and shares.value:
                 return Found("quantiles", view.input[:1], [(method, _share(each)) for each in shares.value])
             return Found("quantile", view.input[:1], (method, _share(_number(shares, "quantile"))))
         case "corr", "pearson":
@@ -83,13 +83,15 @@ def ranking(view: Any, view_of: View) -> Ranking | None:
         _, nulls_last, descending = view.options
         return Ranking(view.expr, descending, nulls_last, None)
     if kind == "Slice" and (whole := ranking(view_of(view.input), view_of)) and whole.length is None:
-        offset, length = (_length(view_of(each), "slice") for each in (view.offset, view.length))
+        offset, length = slice_of(view, view_of)
         return None if offset else whole._replace(length=length)
     return None
 
 
 def slice_of(view: Any, view_of: View) -> tuple[int, int]:
-    return int(_number(view_of(view.offset), "slice")), _length(view_of(view.length), "slice")
+    length = view_of(view.length)
+    is_open = type(length).__name__ == "Literal" and length.value is None
+    return int(_number(view_of(view.offset), "slice")), 2**32 - 1 if is_open else _length(length, "slice")
 
 
 def _number(view: Any, op: str) -> int | float:

@@ -9,11 +9,12 @@ from gpukit.errors import UnsupportedError
 from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.finishes import FINISHES
 from gpukit.query.plan import Query
-from gpukit.query.translate import reductions
+from gpukit.query.translate import reductions, scalars, windows
 from gpukit.query.translate.expressions import CONSTANT, Expression, Expressions
 from gpukit.query.translate.tallies import TALLIES
-from gpukit.query.translate.windows import OutOfTurnError
 
+# Each is a plan around the one before.
+MAX_QUERIES = 64
 _KEPT_ROW = {"any": "first", "first": "first", "none": "first", "last": "last"}
 
 
@@ -32,11 +33,16 @@ class Steps:
         self.expressions = Expressions(visitor, source.schema, describe)
         self._query = Query((), None, (), ())  # all but what the expressions hold
         self._slice_is_filter = False  # the slice is of the scan, and so the only entry of the filters too
+        self._queries = 1
 
     @property
     def weight(self) -> int:
         """Roughly how many rows there are."""
         return 0 if self.is_grouped else self.source.rows
+
+    @property
+    def is_single(self) -> bool:
+        return self.query().is_single(self.source.rows)
 
     def absorb(self, other: "Steps", *, takes_rows: bool) -> None:
         """After a join."""
@@ -85,7 +91,7 @@ class Steps:
             step = getattr(self, f"_{kind.lower()}_node")
             try:
                 step(view)
-            except OutOfTurnError:
+            except windows.OutOfTurnError:
                 self.make_way()
                 step(view)
             self.is_grouped |= self._query.keys is not None
@@ -97,6 +103,9 @@ class Steps:
 
     def _start_over(self) -> None:
         """Make the query so far the source of a new one. The expressions around aggregates move along."""
+        self._queries += 1
+        if self._queries > MAX_QUERIES:
+            raise UnsupportedError(f"the query takes more than {MAX_QUERIES} passes")
         query = self.query()
         roots = [index for _, index in query.outputs]
         if query.keys is None:
@@ -109,10 +118,15 @@ class Steps:
         outputs = tuple((f"n{index}", index) for index in needed if index in inputs)
         found = Expressions(self._visitor, {name: query.nodes[index].dtype for name, index in outputs}, self._describe)
         moved = {index: found.column(name) for name, index in outputs}
+        if self.expressions.scalars:
+            found.scalars = {new for old, new in moved.items() if scalars.are_scalars(self.expressions, old)}
         for index in needed:
             if index not in moved:
                 op, dtype, args, option, _ = query.nodes[index]
-                moved[index] = found.node(op, dtype, tuple(moved[arg] for arg in args), option)
+                operands = tuple(moved[arg] for arg in args)
+                if query.keys == ():
+                    operands = scalars.among_scalars(found, op, dtype, operands)
+                moved[index] = found.node(op, dtype, operands, option)
         found.columns = {name: moved[index] for name, index in query.outputs}
         self.expressions, self._slice_is_filter = found, False
         self._query = Query((), None, (), (), source=query._replace(outputs=outputs))

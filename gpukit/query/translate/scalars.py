@@ -1,0 +1,44 @@
+"""Values that all rows share. Polars holds such a column as one value, and divides by it in another way."""
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from gpukit.query.aggregates import AGGREGATES
+from gpukit.query.plan import Query
+
+if TYPE_CHECKING:
+    from gpukit.query.translate.expressions import Expressions
+
+DIVISIONS = ("truediv", "floordiv", "mod")
+_BY_GROUP = {"slot", *AGGREGATES} - {"first", "last"}
+
+
+def are_scalars(found: "Expressions", root: int) -> bool:
+    """Whether it is computed from literals and from `found.scalars` alone."""
+    nodes = tuple(found.nodes)
+    under = Query(nodes, None, (), ()).needed([root], stop=found.scalars)
+    rest = (nodes[at] for at in under if at not in found.scalars)
+    return all(node.op == "literal" or (node.args and node.op not in _BY_GROUP) for node in rest)
+
+
+def quotient(found: "Expressions", op: str, dtype: pl.DataType, dividend: int, divisor: int) -> int:
+    """A division of floats by a scalar. Polars multiplies rows by the reciprocal, as it does for a literal."""
+    if are_scalars(found, dividend):
+        return found.applied(op, dtype, among_scalars(found, op, dtype, (dividend, divisor)))
+    nodes = tuple(found.nodes)
+    a, b = (at if nodes[at].dtype == dtype else found.node("cast", dtype, (at,), "null") for at in (dividend, divisor))
+    reciprocal = found.node("truediv", dtype, (found.node("literal", dtype, (), (1.0).hex()), b))
+    product = found.applied("mul", dtype, (a, reciprocal))
+    if op == "truediv":
+        return product
+    floor = found.applied("floor", dtype, (product,), (), found.filters)
+    return floor if op == "floordiv" else found.applied("sub", dtype, (a, found.node("mul", dtype, (b, floor))))
+
+
+def among_scalars(found: "Expressions", op: str, dtype: pl.DataType, operands: tuple[int, ...]) -> tuple[int, ...]:
+    """Polars divides a scalar by a literal as it does by a column. So the divisor is made to look like one."""
+    if op not in DIVISIONS or not dtype.is_float():
+        return operands
+    (dividend, divisor), always = operands, found.node("literal", pl.Boolean(), (), True)
+    return dividend, found.node("valid_if", found.dtype(divisor), (divisor, always))

@@ -20,6 +20,13 @@ def doubled(table):
     return table
 
 
+def renumbered(table):
+    """Each round needs the rows of the one before."""
+    for n in range(400):
+        table = table.filter(x + f != n).drop("f").with_row_index("f")
+    return table
+
+
 @pytest.mark.parametrize(
     ("query", "reason"),
     [
@@ -27,6 +34,7 @@ def doubled(table):
         (lambda t: t.select(reduce(lambda rest, n: pl.when(x == n).then(n).otherwise(rest), range(200), x)), "deep"),
         (lambda t: t.select(pl.sum_horizontal(x * n for n in range(1000))), "literals"),
         (lambda t: t.select(reduce(lambda e, _: e.sin(), range(100), f)), "too many to compile"),
+        (renumbered, "passes"),
     ],
 )
 def test_too_large_for_a_kernel(simulator, query, reason):

@@ -74,6 +74,11 @@ def test_other_windows_fall_back(simulator, expression):
         assert check(FRAME, lambda t: t.with_columns(expression)).fallbacks
 
 
+def test_a_partition_by_an_aggregate_raises_within_groups(simulator):
+    with gk.Config(strict=False), pytest.raises(pl.exceptions.InvalidOperationError):
+        gk.upload(FRAME).select(x.sum().over(x > x.mean()).over("k")).collect()
+
+
 def test_too_many_partitions_fall_back(simulator):
     with gk.Config(strict=False):
         run = check(FRAME, lambda t: t.select(pl.len().over(n % at).alias(str(at)) for at in range(2, 200)))

@@ -62,6 +62,7 @@ class Expressions:
         self.scalars: set[int] = set()  # columns of one value, other than literals
         self.has_its_rows = True  # no sort or slice is still to come
         self._keys: tuple[int, ...] = ()  # of the groups that an aggregate would take, at this point of an expression
+        self._broadcasts = 0
         self._fallible: set[int] = set()  # nodes that may raise, or stand on one that may
 
     def translate(self, expression: int, keys: tuple[int, ...] = ()) -> Expression:
@@ -164,7 +165,10 @@ class Expressions:
     def _window(self, view: Any, operand: Callable[..., Expression]) -> Expression:
         if view.order_by is not None or view.options.kind != "groups_to_rows":
             raise UnsupportedError("`over` with an order or a mapping strategy does not run on the device")
-        outer, partition = self._keys, [self.per_row(operand(each), self._keys) for each in view.partition_by]
+        outer, before = self._keys, self._broadcasts
+        partition = [self.per_row(operand(each), self._keys) for each in view.partition_by]
+        if outer and self._broadcasts > before:
+            raise UnsupportedError("within groups, Polars refuses a partition by an aggregate")
         self._keys = tuple(dict.fromkeys([*outer, *partition]))
         value = operand(view.function)
         if value.domain == CONSTANT:
@@ -174,6 +178,7 @@ class Expressions:
 
     def per_row(self, expression: Expression, keys: tuple[int, ...] = ()) -> int:
         if expression.domain == GROUPS:
+            self._broadcasts += 1
             return windows.broadcast(self, expression.node, keys)
         if expression.domain not in ((), CONSTANT):
             raise UnsupportedError("a filtered column, used per row, does not run on the device")

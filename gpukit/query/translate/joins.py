@@ -99,7 +99,7 @@ def with_scalars(own: Steps, *others: Steps) -> Steps:
     """The steps of a horizontal concat's first input, with the one row of each other input beside every row."""
     own.make_way()
     for other in others:
-        if (query := other.query()).keys != () or query.slice:
+        if not other.is_aggregate:
             raise UnsupportedError("a horizontal concat runs on the device only with aggregates")
         other.make_way()
         own.expressions.columns |= _look_up(_Side(own), _Side(other), "inner", "is_not_null")

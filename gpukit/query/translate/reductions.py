@@ -88,6 +88,13 @@ def ranking(view: Any, view_of: View) -> Ranking | None:
     return None
 
 
+def item_of(selected: list[Any], view_of: View) -> str | None:
+    """The column whose `item` is all that is selected. SQL ends a scalar subquery so."""
+    if len(selected) == 1 and type(view := view_of(selected[0].node)).__name__ == "Agg" and view.name == "item":
+        return column.name if type(column := view_of(view.arguments[0])).__name__ == "Column" else None
+    return None
+
+
 def slice_of(view: Any, view_of: View) -> tuple[int, int]:
     length = view_of(view.length)
     is_open = type(length).__name__ == "Literal" and length.value is None

@@ -44,6 +44,11 @@ class Steps:
     def is_single(self) -> bool:
         return self.query().is_single(self.source.rows)
 
+    @property
+    def is_aggregate(self) -> bool:
+        """Whether it ends in the one row of an aggregate without keys."""
+        return self._query.keys == () and not self._query.slice
+
     def absorb(self, other: "Steps", *, takes_rows: bool) -> None:
         """After a join."""
         self.sources += other.sources
@@ -83,6 +88,8 @@ class Steps:
             found, names = self.expressions, visitor.get_schema()
             found.shared = {name: each for name, each in found.shared.items() if name in names}
             found.columns = {name: found.columns[name] for name in names if name not in found.shared}
+        elif kind == "Select" and self.is_aggregate and (name := reductions.item_of(view.expr, self.expressions.view)):
+            self.expressions.columns = {view.expr[0].output_name: self.expressions.columns[name]}
         elif kind in ("Filter", "Select", "HStack", "GroupBy", "Slice", "Sort", "Distinct", "row_index"):
             visitor.set_node(view.input)  # expressions are typed by the schema of their input
             if self._query.keys is not None:

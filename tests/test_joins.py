@@ -124,6 +124,15 @@ def test_a_cross_join_with_a_single_row(backend, least):
     check_both(FACTS, UNIQUE, lambda a, b: b.filter(col("v") >= least).head(1).join(a, how="cross"))
 
 
+def test_inequalities_with_a_single_row(backend):
+    def bounds(table):
+        return table.select(low=col("v").mean().cast(pl.Int64), high=col("k").max())
+
+    between = col("k") > col("low"), col("v") <= 9 * col("high")
+    check_both(FACTS, UNIQUE, lambda a, b: a.join(bounds(b), how="cross").filter(between))
+    check_both(FACTS, UNIQUE, lambda a, b: bounds(b).join_where(a, *between), resident=(True, True))
+
+
 def test_sides_with_no_rows(backend):
     for left, right in ((FACTS.clear(), UNIQUE), (FACTS, UNIQUE.clear())):
         check_both(left, right, lambda a, b: a.join(b, on="k", how="left"))

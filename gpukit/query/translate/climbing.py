@@ -59,7 +59,7 @@ class Climber:
 
     def _join(self, steps: Steps, below: int, node: int, view: Any) -> Steps:
         join = joins.parse(node, view)
-        if view.left_on and not self._lacks_validation:
+        if join.has_keys and not self._lacks_validation:
             joins.refuse_validation(self._query)
             self._lacks_validation = True
         is_left = below == view.input_left

@@ -16,7 +16,7 @@ from gpukit.query.translate import functions, literals, reductions, scalars, tim
 MAX_DEPTH, MAX_NODES = 150, 5000
 
 _BOOLEAN, _COUNT, _INT64 = pl.Boolean(), pl.UInt32(), pl.Int64()
-_OPERATORS = {
+OPERATORS = {
     getattr(_expr_nodes.Operator, theirs): ours
     for theirs, ours in (
         pair.split(":")
@@ -88,7 +88,7 @@ class Expressions:
     def conjuncts(self, expression: int) -> list[int]:
         """The two sides of an `and`; none for any other expression."""
         view = self.view(expression)
-        is_and = type(view).__name__ == "BinaryExpr" and _OPERATORS.get(view.op) == "and"
+        is_and = type(view).__name__ == "BinaryExpr" and OPERATORS.get(view.op) == "and"
         return [view.left, view.right] if is_and else []
 
     def node(self, *fields: Any) -> int:
@@ -116,8 +116,8 @@ class Expressions:
             raise UnsupportedError(f"an expression is nested more than {MAX_DEPTH} deep")
         dtype, depth = self._visitor.get_dtype(expression), depth + 1
         operand = partial(self._translate, guards=guards, depth=depth)
-        if kind == "BinaryExpr" and view.op in _OPERATORS:
-            op, left, right = _OPERATORS[view.op], operand(view.left), operand(view.right)
+        if kind == "BinaryExpr" and view.op in OPERATORS:
+            op, left, right = OPERATORS[view.op], operand(view.left), operand(view.right)
             if op == "divide":  # as SQL's date parts have it
                 op = "floordiv" if dtype.is_integer() else "truediv"
             if op in _ARITHMETIC and (dtype.is_temporal() or op == "truediv"):

@@ -11,6 +11,7 @@ import polars as pl
 from gpukit.errors import UnsupportedError
 from gpukit.query.plan import Lookup
 from gpukit.query.translate import windows
+from gpukit.query.translate.expressions import OPERATORS
 from gpukit.query.translate.steps import Steps
 
 _BOOLEAN = pl.Boolean()
@@ -20,6 +21,7 @@ _KINDS: dict[Any, tuple[str, str, set[int]]] = {
     ("Inner", "fused_predicate"): ("inner", "is_not_null", {0, 1}),
     "Cross": ("inner", "is_not_null", {0, 1}),
     ("Cross", "cross_and_filter"): ("inner", "is_not_null", {0, 1}),
+    "IEJoin": ("inner", "is_not_null", {0, 1}),
     "Left": ("left", "joined", {0}),
     "Right": ("left", "joined", {1}),
     "Semi": ("member", "is_not_null", {0}),
@@ -35,6 +37,11 @@ class Join(NamedTuple):
     how: str
     test: str
     scannable: set[int]
+    comparisons: tuple[str, ...] = ()  # of its keys, in a join on inequality
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.view.left_on) and not self.comparisons
 
 
 class _Side(NamedTuple):
@@ -46,6 +53,8 @@ def parse(node: int, view: Any) -> Join:
     kind, *_, order = view.options
     if not isinstance(name := kind if isinstance(kind, str) else kind[0], str) or name not in _KINDS:
         raise UnsupportedError(f"a join of the kind {str(name).lower()!r} does not run on the device")
+    if name == "IEJoin" and order == "none":
+        return Join(node, view, *_KINDS[name], tuple(OPERATORS[op] for op in kind[1:] if op is not None))
     if kind not in _KINDS or bool(view.left_on) == (name == "Cross"):
         raise UnsupportedError(f"a {name.lower()} join on more than equal keys does not run on the device")
     how, test, sides = _KINDS[kind]
@@ -63,9 +72,9 @@ def refuse_validation(query: pl.LazyFrame) -> None:
 def joined(visitor: Any, join: Join, sides: list[Steps]) -> Steps:
     """The steps of the side that is scanned, with the join added. That is the larger, if there is a choice."""
     view = join.view
-    scannable = [side for side in sorted(join.scannable) if view.left_on or sides[1 - side].is_single]
+    scannable = [side for side in sorted(join.scannable) if join.has_keys or sides[1 - side].is_single]
     if not scannable:
-        raise UnsupportedError("a cross join runs on the device only with a single row")
+        raise UnsupportedError("a cross join or a join on inequality runs on the device only with a single row")
     scanned = max(scannable, key=lambda side: sides[side].weight)
     _, nulls_equal, slice_, *_ = view.options
     keys = []
@@ -74,8 +83,11 @@ def joined(visitor: Any, join: Join, sides: list[Steps]) -> Steps:
         steps.make_way()
         keys.append(tuple(steps.expressions.per_row(steps.expressions.translate(each.node)) for each in on))
     own, found = sides[scanned], sides[scanned].expressions
-    other = _Side(sides[1 - scanned], keys[1 - scanned])
-    added = _look_up(_Side(own, keys[scanned]), other, join.how, join.test, nulls_equal=nulls_equal)
+    pair = _Side(own, keys[scanned]), _Side(sides[1 - scanned], keys[1 - scanned])
+    if join.comparisons:
+        added = _compared(*pair, join.comparisons, is_right=bool(scanned))
+    else:
+        added = _look_up(*pair, join.how, join.test, nulls_equal=nulls_equal)
     columns = [found.columns, added]
     found.columns = _named(view, *(columns[::-1] if scanned else columns))
     visitor.set_node(join.node)
@@ -104,6 +116,17 @@ def with_scalars(own: Steps, *others: Steps) -> Steps:
         other.make_way()
         own.expressions.columns |= _look_up(_Side(own), _Side(other), "inner", "is_not_null")
     return own
+
+
+def _compared(own: _Side, other: _Side, comparisons: tuple[str, ...], *, is_right: bool) -> dict[str, int]:
+    """A join on inequality with a single row, whose keys are looked up with its columns."""
+    found, names = own.steps.expressions, [f"\0key{at}" for at in range(len(other.keys))]  # no user's column starts so
+    other.steps.expressions.columns |= dict(zip(names, other.keys, strict=True))
+    added = _look_up(_Side(own.steps), _Side(other.steps), "inner", "is_not_null")
+    for op, key, name in zip(comparisons, own.keys, names, strict=True):
+        operands = key, added.pop(name)
+        found.filters += (found.applied(op, _BOOLEAN, operands[::-1] if is_right else operands),)
+    return added
 
 
 def _look_up(own: _Side, other: _Side, how: str, test: str, *, nulls_equal: bool = False) -> dict[str, int]:

@@ -23,10 +23,9 @@ def load() -> dict[str, pl.DataFrame]:
     with zipfile.ZipFile(folder / "flights.csv.zip") as archive:
         files = {"flights": archive.read("flights.csv")}
     files |= {name: folder / f"{name}.csv" for name in ("airlines", "airports", "planes", "weather")}
-    return {
-        name: pl.read_csv(file, null_values="NA", infer_schema_length=None, try_parse_dates=True)
-        for name, file in files.items()
-    }
+    frames = {name: pl.read_csv(file, null_values="NA", infer_schema_length=10_000) for name, file in files.items()}
+    hour = col("time_hour").str.to_datetime("%Y-%m-%dT%H:%M:%SZ", time_zone="UTC")
+    return frames | {name: frames[name].with_columns(hour) for name in ("flights", "weather")}
 
 
 _OUTCOME = (

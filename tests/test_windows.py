@@ -40,6 +40,7 @@ QUERIES = {
     "of no rows": lambda t: t.filter(n < 0).with_columns(x - x.mean(), n.max().over("wide")),
     "filling nulls": lambda t: t.select(x.fill_null(strategy="mean"), k.fill_null(strategy="max").over("s")),
     "slices of columns": lambda t: t.select(n.head(9).sum(), (x * 2).last(), k.slice(-30, 7).max()),
+    "open slices": lambda t: t.select(n.slice(9).sum(), k.slice(-30).sum()),
     "the ends of filtered rows": lambda t: t.filter(n > 30).select(x.fill_null(0).first(), (n + k).last(), k.sum()),
     "the ends of no rows": lambda t: t.filter(n < 0).select(x.fill_null(0).first(), k.sum()),
     "the ends of groups": lambda t: t.group_by("s", maintain_order=True).agg(n.head(1).sum(), x.tail(1).max()),
@@ -58,12 +59,24 @@ def test_division_rounds_as_in_polars(backend):
     check(FRAME, lambda t: t.select(each.alias(str(at)) for at, each in enumerate(shares)), exact=True)
 
 
+def test_a_column_of_one_value_divides_as_a_scalar(backend):
+    top = col("top")
+    shares = {"a": x / top, "b": x % (top - 7), "c": top / 49, "d": top / x, "e": top / (top + 3)}
+    check(FRAME, lambda t: t.with_columns(top=x.max()).select(**shares), exact=True)
+    check(FRAME, lambda t: t.with_columns(top=x.max()).head(300).filter(k > 0).select(**shares), exact=True)
+
+
 @pytest.mark.parametrize(
     "expression", [n.first().over("k", order_by="x"), n.cum_sum().over("k"), n.sum().over("k", mapping_strategy="join")]
 )
 def test_other_windows_fall_back(simulator, expression):
     with gk.Config(strict=False):
         assert check(FRAME, lambda t: t.with_columns(expression)).fallbacks
+
+
+def test_a_partition_by_an_aggregate_raises_within_groups(simulator):
+    with gk.Config(strict=False), pytest.raises(pl.exceptions.InvalidOperationError):
+        gk.upload(FRAME).select(x.sum().over(x > x.mean()).over("k")).collect()
 
 
 def test_too_many_partitions_fall_back(simulator):

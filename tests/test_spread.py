@@ -2,6 +2,7 @@
 
 import gc
 import statistics
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 
@@ -305,6 +306,17 @@ def test_append_memory_and_free(three_anywhere, own_memory):
     del second
     assert gk.memory().is_empty()
     assert find_device("simulator").memory.used == 0
+
+
+@pytest.mark.parametrize("value", [n.cast(pl.Int8), n.cast(pl.Int128) * 10**20], ids=["fails", "falls back"])
+def test_an_error_in_a_part_keeps_no_memory(simulator, own_memory, value):
+    gc.disable()
+    try:
+        with gk.Config(devices=[listed("simulator")] * 2, strict=False), suppress(pl.exceptions.InvalidOperationError):
+            gk.upload(FRAME).select(value.max()).collect()
+        assert simulator.memory.used == 0
+    finally:
+        gc.enable()
 
 
 def test_parts_stream_under_a_memory_limit(three, own_memory):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 
 # More threads than this only contend for the GIL and the memory bus.
@@ -32,7 +32,7 @@ def on_each[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """All at once, for work on several devices, which may itself use `parallel_map`. The caller takes the first."""
     futures = [_pool(_DEVICE_THREADS, os.getpid()).submit(function, item) for item in items[1:]]
     try:
-        return [function(items[0]), *(future.result() for future in futures)]
+        return [function(items[0]), *map(Future.result, futures)]
     finally:
         wait([future for future in futures if not future.cancel()])
         futures.clear()  # or an error's traceback would hold them, and the items, in a cycle

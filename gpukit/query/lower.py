@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
+from copy import copy
 from functools import partial, reduce
 from math import prod
 
@@ -211,7 +212,7 @@ class Lowering:
             return result
         terms = [self._term(arg) for arg in varying]
         if prod(tabulation.size_of(term) for term in terms) > limit:
-            raise obstacle or unsupported(node.op)
+            raise copy(obstacle) or unsupported(node.op)  # itself, it would hold the table in a cycle
         # A term may have far fewer values than the table that it came from has entries.
         parts = [
             tabulation.enumerated(self.bindings, term) if arg in self._tables else self._enumerated(arg)

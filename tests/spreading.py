@@ -1,5 +1,6 @@
 """A frame whose thirds have other values, bounds and dictionaries, and queries whose answers must not show that."""
 
+import time
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -20,6 +21,15 @@ FRAME = pl.select(
 ).with_columns(c=col("s").cast(pl.Categorical), small=col("x").cast(pl.Float32), same=pl.lit(0.1))
 NAMES = pl.LazyFrame({"k": [0, 1, 1, 6, None], "name": ["zero", "one", "uno", "six", "none"]})
 k, s, n, x, flag = map(col, ("k", "s", "n", "x", "flag"))
+
+
+def comes_true(condition):
+    """Another thread or process lets go of a table in its own time."""
+    for _ in range(300):
+        if condition():
+            return True
+        time.sleep(0.05)
+    return False
 
 
 def _each(*aggregates):

@@ -2,14 +2,14 @@
 
 import gc
 import os
-import time
 
 import polars as pl
 import pytest
 from conftest import find_device
+from dask.utils import key_split
 from distributed import Client, LocalCluster
 from oracle import assert_same
-from spreading import FRAME, QUERIES, n, x
+from spreading import FRAME, QUERIES, comes_true, n, x
 
 import gpukit as gk
 from benchmarks import flight_queries
@@ -70,8 +70,9 @@ def test_queries_give_polars_answers(client, anywhere, tmp_path):
     for query in list(QUERIES.values())[:: 1 if anywhere == "cpu" else 3]:
         assert agrees(query, table).backend == anywhere
     run = agrees(QUERIES["sums"], table)
-    assert sorted(addresses(run)) == sorted(client.nthreads())
-    assert sum(share.rows for share in run.shares) == run.rows == FRAME.height
+    assert addresses(run) == sorted(client.nthreads())
+    assert (run.rows, [share.rows for share in run.shares]) == (300, [200, 100])
+    assert {key_split(key) for key in client.who_has()} == {"gpukit"}
 
 
 @pytest.mark.parametrize("where", ["cpu", "cuda"])
@@ -122,11 +123,7 @@ def test_the_workers_memory_goes_with_the_table(client, simulator, tmp_path, how
         gk.free(table)
     else:
         del table
-    for _ in range(300):  # Dask tells its workers in its own time
-        if not any(held := client.run(held_bytes).values()):
-            break
-        time.sleep(0.05)
-    assert not any(held)
+    assert comes_true(lambda: not any(client.run(held_bytes).values()))
 
 
 def test_bad_parts_are_named(client, simulator, tmp_path):

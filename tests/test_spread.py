@@ -16,7 +16,7 @@ from groupings import AGGREGATES, KEYS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import assert_same, check
-from spreading import FRAME, NAMES, QUERIES, k, n, s, x
+from spreading import FRAME, NAMES, QUERIES, comes_true, k, n, s, x
 from test_properties import EFFORT, grouped, hold, joins, kept, named, steps
 
 import gpukit as gk
@@ -305,7 +305,7 @@ def test_append_memory_and_free(three_anywhere, own_memory):
     agrees(QUERIES["join"], second, pl.concat([FRAME, FRAME.head(50)]))
     del second
     assert gk.memory().is_empty()
-    assert find_device("simulator").memory.used == 0
+    assert comes_true(lambda: find_device("simulator").memory.used == 0)
 
 
 @pytest.mark.parametrize("value", [n.cast(pl.Int8), n.cast(pl.Int128) * 10**20], ids=["fails", "falls back"])
@@ -314,7 +314,7 @@ def test_an_error_in_a_part_keeps_no_memory(simulator, own_memory, value):
     try:
         with gk.Config(devices=[listed("simulator")] * 2, strict=False), suppress(pl.exceptions.InvalidOperationError):
             gk.upload(FRAME).select(value.max()).collect()
-        assert simulator.memory.used == 0
+        assert comes_true(lambda: simulator.memory.used == 0)
     finally:
         gc.enable()
 

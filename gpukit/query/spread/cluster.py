@@ -11,9 +11,10 @@ from functools import partial
 from itertools import cycle
 from threading import Lock
 from typing import Any
+from uuid import uuid4
 
 import polars as pl
-from distributed import Client, Future, KilledWorker, get_worker
+from distributed import Client, Future, KilledWorker, get_worker, stealing
 
 from gpukit.backends import ledger
 from gpukit.backends.discovery import device_for
@@ -25,6 +26,9 @@ from gpukit.query.source import Source
 from gpukit.query.spread import part
 from gpukit.query.spread.part import Answer, Part, Parts, Task
 from gpukit.run import listing
+
+# Of the keys of our tasks.
+_PREFIX = "gpukit"
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,11 @@ def _fingerprint(frame: pl.DataFrame) -> int:
     return int(frame.lazy().select(rows.hash(0).bitwise_xor().fill_null(0)).collect(engine="streaming").item())
 
 
+def _forbid_stealing() -> None:
+    """Dask takes a part to be small, and would move it to any idle worker. No other library's tasks are affected."""
+    stealing.fast_tasks.add(_PREFIX)
+
+
 def _summarise(held: _Held) -> _Summary:
     return held.loaded()[1]
 
@@ -123,7 +132,7 @@ def _on_parts[T](
 ) -> list[T]:
     """Dask runs each call where its part is."""
     with _reaching(client):
-        calls = client.map(partial(_caught, work), held, *more, key=f"gpukit{work.__name__}", pure=False)
+        calls = client.map(partial(_caught, work), held, *more, key=_PREFIX, pure=False)
         results: list[Any] = client.gather(calls)
     for result in results:
         if isinstance(result, Exception):
@@ -142,12 +151,11 @@ class ClusterParts(Parts):
     def read(plans: dict[str, bytes], client: Client) -> "ClusterParts":
         """The workers take the parts in turn. Each plan comes under the name by which errors know it."""
         with _reaching(client):
-            workers = cycle(sorted(client.nthreads()) or [None])
-            recipes = (_Recipe(name, plan, settings().backend) for name, plan in plans.items())
-            held = [
-                client.submit(_Held, recipe, pure=False, workers=worker, allow_other_workers=worker is not None)
-                for recipe, worker in zip(recipes, workers, strict=False)
-            ]
+            client.run_on_scheduler(_forbid_stealing)
+            workers, held = cycle(sorted(client.nthreads()) or [None]), []
+            for (name, plan), worker in zip(plans.items(), workers, strict=False):
+                recipe, key = _Recipe(name, plan, settings().backend), f"{_PREFIX}-{uuid4().hex}"
+                held.append(client.submit(_Held, recipe, key=key, workers=worker, allow_other_workers=bool(worker)))
         first, *others = summaries = _on_parts(client, _summarise, held)
         for other in others:
             if list(other.schema.items()) != list(first.schema.items()):

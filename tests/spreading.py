@@ -68,6 +68,7 @@ QUERIES = {
     "nulls": lambda t: t.join(NAMES, on="k", nulls_equal=True).group_by("name").agg(x.sum()).sort("name"),
     "anti": lambda t: t.join(t.filter(n > 100), on="s", how="anti", maintain_order="left").select("s"),
     "own groups": lambda t: t.join(t.group_by("s").agg(m=x.max()), on="s").select((col("m") - x).sum()),
+    "subquery": lambda t: t.sql("SELECT x / (SELECT max(x) FROM self) AS y FROM self WHERE flag"),
     "windows": lambda t: t.filter(x > x.mean().over("s")).select(n - n.min(), x.median().over("k", "flag")),
     "concat": lambda t: pl.concat([t, t]).group_by("s", maintain_order=True).agg(n.sum()),
 }

@@ -213,6 +213,7 @@ def test_a_scan_is_read_by_ranges(spread, tmp_path):
     ("query", "reason"),
     [
         (lambda t: t.select(n.cum_sum()), "cum_sum"),
+        (lambda t: t.join(NAMES, how="cross").select(pl.col("name").max(), x.sum()), "cross join"),
         (lambda t: t.sort("x", maintain_order=True).with_row_index().select(pl.col("index").mean().over("k")), "sort"),
         (lambda t: pl.concat([t.filter("flag"), t.head(5)]).select(x.sum()), "concat"),
         (lambda t: t.select(n.cast(pl.Int128) * 10**20), "128"),

@@ -29,7 +29,7 @@ class _Neighbours:
 
     def beside(self, _resident: object, frame: pl.DataFrame) -> "SpreadTable":
         table = SpreadTable(on_host(frame), frame.schema)
-        table.rows = 0  # so a join scans its other side, if it has the choice
+        table.rows = min(table.rows, 2)  # it is known to be no single row, yet a join scans the other side if it can
         return table
 
     def reached(self, _resident: object, table: "Source | SpreadTable") -> "SpreadTable":

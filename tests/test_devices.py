@@ -126,6 +126,7 @@ def test_devices_lists_every_backend():
 def test_a_missing_library_says_how_to_get_it(monkeypatch, backend, advice):
     monkeypatch.setattr(discovery, "_found", {})
     monkeypatch.setitem(sys.modules, f"gpukit.backends.{backend}", None)
+    monkeypatch.delitem(sys.modules, "gpukit.backends.cards", raising=False)
     with gk.Config(backend=backend):
         for use in (lambda: gk.upload(FRAME), lambda: gk.to_device([1])):
             with pytest.raises(gk.NoDeviceError, match=f"the {backend} backend is missing.*{advice}"):

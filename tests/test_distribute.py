@@ -65,6 +65,7 @@ def held_bytes():
     return discovery.find("simulator").memory.used
 
 
+@pytest.mark.quick
 def test_queries_give_polars_answers(client, anywhere, tmp_path):
     table = gk.distribute(scans(FRAME, tmp_path), client)
     for query in list(QUERIES.values())[:: 1 if anywhere == "cpu" else 3]:

@@ -92,7 +92,7 @@ def estimate(query, frame, rows):
     longer = pl.concat([frame] * (rows // frame.height), rechunk=False)
     lazy, outlines = query(longer.lazy()), engine._Outlines()
     visitor = engine.translate.visit(lazy)
-    path = engine.translate.inputs(visitor, engine.Source).largest
+    path = engine.translate.inputs(visitor, engine.Scannable).largest
     outline = outlines.beside(None, engine.translate.frame_at(visitor, path[0]))
     chain = engine.translate.chain(visitor, outline, path, lazy, outlines)
     return prediction.Estimate(chain.stages[-1].query, outlines.frames)

@@ -133,6 +133,7 @@ def test_a_count_that_passes_uint32_raises(spread, monkeypatch):
         spread.select(pl.len()).collect()
 
 
+@pytest.mark.quick
 def test_the_run_and_its_panel_show_each_device(spread):
     run = agrees(lambda t: t.head(250).select(x.sum()), spread)
     assert (run.rows, [share.rows for share in run.shares]) == (250, [100, 100, 50])

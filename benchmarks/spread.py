@@ -1,5 +1,6 @@
 """What it costs to spread a table: over two logical devices on one card, and over a local cluster."""
 
+import logging
 from collections.abc import Iterator
 from statistics import median
 from time import perf_counter
@@ -55,7 +56,10 @@ def main(rows: int) -> None:
     header = ["Work", "One device, ms", "Two, ms", "Ratio"]
     print_table(f"Two logical devices on one card, {rows:,} rows; wall time", header, _two_devices(rows))
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
-    with LocalCluster(n_workers=_WORKERS, **options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=_WORKERS, silence_logs=logging.CRITICAL, **options) as cluster,
+        Client(cluster) as client,
+    ):
         header = ["Rows", "Wall, ms", "Slowest worker, ms", "Difference, ms", "Bytes returned", "Per group and worker"]
         title = f"{queries.Q4.name}, {_GROUPS} groups, on a local cluster of {_WORKERS} workers that share the card"
         print_table(title, header, (_cluster(client, each) for each in (rows // 100, rows)))

@@ -5,56 +5,24 @@ table.group_by("zone").agg(pl.col("tip").mean()).collect()
 gpukit.last_run()
 """
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from gpukit import sparse
-from gpukit.backends.array import Array
-from gpukit.backends.discovery import DeviceInfo, devices
-from gpukit.backends.ledger import Transfers, no_downloads, transfers
-from gpukit.config import Config
-from gpukit.errors import DeviceMemoryError, GpukitError, KernelError, NoDeviceError, TransferError, UnsupportedError
-from gpukit.kernels.custom import kernel
-from gpukit.query.append import append
-from gpukit.query.arrays import to_device
-from gpukit.query.compare import Comparison, compare
-from gpukit.query.distribute import distribute
-from gpukit.query.engine import Engine
-from gpukit.query.explain import explain
-from gpukit.query.residents import free, memory
-from gpukit.query.upload import upload
-from gpukit.run import Run, Share, history, last_run
+if TYPE_CHECKING:
+    from gpukit.public import *  # noqa: F403
+else:
 
-__all__ = [
-    "Array",
-    "Comparison",
-    "Config",
-    "DeviceInfo",
-    "DeviceMemoryError",
-    "Engine",
-    "GpukitError",
-    "KernelError",
-    "NoDeviceError",
-    "Run",
-    "Share",
-    "TransferError",
-    "Transfers",
-    "UnsupportedError",
-    "append",
-    "compare",
-    "devices",
-    "distribute",
-    "explain",
-    "free",
-    "history",
-    "kernel",
-    "last_run",
-    "memory",
-    "no_downloads",
-    "sparse",
-    "to_device",
-    "transfers",
-    "upload",
-]
+    def __getattr__(name: str) -> Any:
+        if name.startswith("_") and name != "__all__":
+            raise AttributeError(f"module 'gpukit' has no attribute {name!r}")
+        public = import_module("gpukit.public")
+        globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'gpukit' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "load_ipython_extension"]
 
 
 def load_ipython_extension(ipython: Any) -> None:

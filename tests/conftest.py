@@ -16,7 +16,8 @@ import gpukit as gk
 from gpukit.backends import discovery
 from gpukit.backends.memory import Memory
 from gpukit.kernels import ordering
-from gpukit.query import catalog, strategy
+from gpukit.query.plans import strategy
+from gpukit.query.resident import catalog
 from gpukit.shader.builder import Builder
 from gpukit.shader.cuda import CudaRenderer
 

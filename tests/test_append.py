@@ -11,7 +11,7 @@ from oracle import assert_same
 from test_upload import ON_DEVICE, ON_HOST, assert_identical, frame_of
 
 import gpukit as gk
-from gpukit.query import catalog, tiers
+from gpukit.query.resident import catalog, tiers
 from gpukit.table import compaction
 
 pytestmark = pytest.mark.usefixtures("own_memory")

@@ -6,7 +6,7 @@ from oracle import assert_same
 from polars import col
 
 import gpukit as gk
-from gpukit.query.source import Source
+from gpukit.query.resident.source import Source
 
 FRAME = pl.select(key=pl.int_range(500) % 7, x=pl.int_range(500) / 3, unused=pl.int_range(500) ** 4)
 

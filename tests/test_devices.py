@@ -42,7 +42,8 @@ from polars.lazyframe.engine_config import _select_engine
 state = lambda: (pl.Config.state(), dict(os.environ), threading.active_count(), _select_engine("auto"))
 before = state()
 import gpukit as gk
-assert state() == before
+assert state() == before and "pyarrow" not in sys.modules
+assert "upload" in dir(gk) and not hasattr(gk, "download")
 assert (gk.last_run(), gk.history(), gk.transfers()) == (None, [], gk.Transfers())
 print(sorted({"cupy", "cupy_backends", "wgpu", "IPython", "ipywidgets"} & set(sys.modules)))
 """

@@ -9,7 +9,7 @@ from oracle import assert_same, check
 from polars import col
 
 import gpukit as gk
-from gpukit.query import groups
+from gpukit.query.plans import groups
 
 NAN, INF = math.nan, math.inf
 I64_MIN, I64_MAX = -(2**63), 2**63 - 1

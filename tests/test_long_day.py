@@ -10,7 +10,7 @@ from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, invaria
 from oracle import assert_same
 
 import gpukit as gk
-from gpukit.query import tiers
+from gpukit.query.resident import tiers
 
 pytestmark = pytest.mark.usefixtures("own_memory")
 n, f, s, flag = pl.col("n"), pl.col("f"), pl.col("s"), pl.col("flag")

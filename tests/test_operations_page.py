@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from gpukit.query import calendars, lower, tabulation
 from gpukit.query.aggregates import AGGREGATES
-from gpukit.query.arithmetic import MAX_EXPONENT
-from gpukit.query.functions import FUNCTIONS, SQL
+from gpukit.query.host.functions import FUNCTIONS, SQL
+from gpukit.query.lowering import calendars, lower, tabulation
+from gpukit.query.lowering.arithmetic import MAX_EXPONENT
 from gpukit.query.translate.expressions import MAX_DEPTH, MAX_NODES
 
 DOCS = Path(__file__).parents[1] / "docs"

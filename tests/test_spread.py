@@ -23,7 +23,7 @@ import gpukit as gk
 from benchmarks import flight_queries
 from gpukit.backends import discovery
 from gpukit.backends.simulator import SimulatorDevice
-from gpukit.query import catalog
+from gpukit.query.resident import catalog
 from gpukit.query.spread import part, rounds
 from gpukit.widgets import RunPanel, Workbench
 

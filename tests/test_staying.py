@@ -8,7 +8,7 @@ from polars.io.plugins import register_io_source
 from test_upload import INTEGERS, ON_DEVICE, ON_HOST, assert_identical, frame_of
 
 import gpukit as gk
-from gpukit.query import batches
+from gpukit.query.resident import batches
 from gpukit.table import compaction, short_text, store
 
 pytestmark = pytest.mark.usefixtures("own_memory")

@@ -7,7 +7,7 @@ from polars import col, lit, when
 from rowwise import check_each, check_raises_as_polars, check_sql
 
 import gpukit as gk
-from gpukit.query.functions import FUNCTIONS
+from gpukit.query.host.functions import FUNCTIONS
 
 FRAME = pl.DataFrame(
     {

@@ -10,9 +10,9 @@ from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import translate
 from gpukit.query.companions import Companions
 from gpukit.query.plan import Query
-from gpukit.query.scannable import Scannable
-from gpukit.query.strategy import StrategyError
-from gpukit.query.together import can_share
+from gpukit.query.plans.strategy import StrategyError
+from gpukit.query.plans.together import can_share
+from gpukit.query.resident.scannable import Scannable
 
 LAZY_SINK = "Polars runs the whole plan of a sink made with lazy=True"
 

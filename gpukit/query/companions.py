@@ -10,10 +10,10 @@ import polars.selectors as cs
 from gpukit.backends.device import Device
 from gpukit.backends.ledger import transfers
 from gpukit.errors import DeviceMemoryError, UnsupportedError
-from gpukit.query import unions
 from gpukit.query.plan import Query
-from gpukit.query.scan import FAILED_CAST, PolarsMayRaiseError
-from gpukit.query.source import Source
+from gpukit.query.plans.scan import FAILED_CAST, PolarsMayRaiseError
+from gpukit.query.resident import unions
+from gpukit.query.resident.source import Source
 from gpukit.query.translate import Stage
 from gpukit.run import Recorder
 from gpukit.table.table import Table

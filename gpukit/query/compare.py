@@ -14,7 +14,7 @@ from gpukit.config import Config
 from gpukit.errors import GpukitError
 from gpukit.query import translate
 from gpukit.query.engine import Engine
-from gpukit.query.scannable import Scannable
+from gpukit.query.resident.scannable import Scannable
 from gpukit.run import Run, last_run
 
 _REPEATS = 5

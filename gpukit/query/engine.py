@@ -15,7 +15,7 @@ from gpukit.query import hook, translate
 from gpukit.query.assignment import Assignment, assign_scan
 from gpukit.query.execute import Execution
 from gpukit.query.prediction import Estimate
-from gpukit.query.scannable import Scannable
+from gpukit.query.resident.scannable import Scannable
 from gpukit.run import Recorder
 
 # Polars is done with fewer rows before a device has received them and planned the query.

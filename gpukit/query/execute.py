@@ -18,8 +18,8 @@ from gpukit.query import translate
 from gpukit.query.assignment import LAZY_SINK, Assignment, assign
 from gpukit.query.companions import Companions
 from gpukit.query.plan import Query
-from gpukit.query.scan import FAILED_CAST, PolarsMayRaiseError
-from gpukit.query.scannable import Scannable
+from gpukit.query.plans.scan import FAILED_CAST, PolarsMayRaiseError
+from gpukit.query.resident.scannable import Scannable
 from gpukit.run import Recorder
 
 CPU_REASON = "the table is on the CPU: there is no GPU, or the cpu backend was asked for"

@@ -7,8 +7,8 @@ from gpukit.query import hook, translate
 from gpukit.query.assignment import assign
 from gpukit.query.companions import Companions
 from gpukit.query.execute import CPU_REASON
-from gpukit.query.scan import FAILED_CAST, PolarsMayRaiseError
-from gpukit.query.scannable import BYPASSED
+from gpukit.query.plans.scan import FAILED_CAST, PolarsMayRaiseError
+from gpukit.query.resident.scannable import BYPASSED
 from gpukit.run import Recorder
 
 

@@ -8,7 +8,7 @@ from polars.lazyframe import engine_config
 
 from gpukit.query import translate
 from gpukit.query.execute import Execution
-from gpukit.query.scannable import Scannable
+from gpukit.query.resident.scannable import Scannable
 
 # Engines whose queries can be planned on this machine.
 _BUILT_IN = (type(engine_config._AUTO_ENGINE), pl.InMemoryEngine, pl.StreamingEngine)

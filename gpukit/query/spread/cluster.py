@@ -20,9 +20,9 @@ from gpukit.backends import ledger
 from gpukit.backends.discovery import device_for
 from gpukit.config import requested_backend, settings
 from gpukit.errors import GpukitError
-from gpukit.query.catalog import ColumnReport
-from gpukit.query.scan import PolarsMayRaiseError
-from gpukit.query.source import Source
+from gpukit.query.plans.scan import PolarsMayRaiseError
+from gpukit.query.resident.catalog import ColumnReport
+from gpukit.query.resident.source import Source
 from gpukit.query.spread import part
 from gpukit.query.spread.part import Answer, Part, Parts, Task
 from gpukit.run import listing

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from gpukit.backends.threads import on_each
-from gpukit.query.catalog import ColumnReport
-from gpukit.query.source import Source
+from gpukit.query.resident.catalog import ColumnReport
+from gpukit.query.resident.source import Source
 from gpukit.query.spread import part
 from gpukit.query.spread.part import Answer, Part, Parts, Task
 from gpukit.run import listing

@@ -10,12 +10,12 @@ import polars as pl
 
 from gpukit.backends.discovery import CPU_NAME
 from gpukit.errors import DeviceMemoryError, UnsupportedError
-from gpukit.query.catalog import ColumnReport, Holding
 from gpukit.query.companions import Companions
 from gpukit.query.plan import Query
-from gpukit.query.source import Source
+from gpukit.query.plans.strategy import StrategyError
+from gpukit.query.resident.catalog import ColumnReport, Holding
+from gpukit.query.resident.source import Source
 from gpukit.query.spread.replay import replay
-from gpukit.query.strategy import StrategyError
 from gpukit.run import Recorder
 
 # Its rows are on a device, or else on the host.

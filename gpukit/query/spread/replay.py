@@ -8,7 +8,7 @@ import polars as pl
 
 from gpukit.query.host import Program, column_name
 from gpukit.query.plan import Node, Query, unsupported
-from gpukit.query.scan import PolarsMayRaiseError
+from gpukit.query.plans.scan import PolarsMayRaiseError
 from gpukit.query.translate.scalars import DIVISIONS
 from gpukit.table.arrow import to_frame
 

@@ -7,15 +7,15 @@ import polars as pl
 
 from gpukit.config import settings
 from gpukit.errors import UnsupportedError
-from gpukit.query import finished
-from gpukit.query.lookups import reads_of, replaced
 from gpukit.query.plan import Lookup, Node, Query
+from gpukit.query.plans import finished
+from gpukit.query.plans.lookups import reads_of, replaced
+from gpukit.query.plans.strategy import FEW_GROUPS
 from gpukit.query.spread.building import Draft, live
 from gpukit.query.spread.local import LocalParts
 from gpukit.query.spread.part import Answer, Parts, Task
 from gpukit.query.spread.positions import for_each_part
 from gpukit.query.spread.split import split
-from gpukit.query.strategy import FEW_GROUPS
 from gpukit.run import Recorder, Share, listing
 from gpukit.table.arrow import to_frame
 

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import polars as pl
 
 from gpukit.errors import UnsupportedError
-from gpukit.query import finished
 from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.host import column_name
 from gpukit.query.plan import Node, Query
-from gpukit.query.scan import PolarsMayRaiseError
+from gpukit.query.plans import finished
+from gpukit.query.plans.scan import PolarsMayRaiseError
+from gpukit.query.plans.strategy import FEW_GROUPS
 from gpukit.query.spread.building import Draft, named, pruned
 from gpukit.query.spread.merges import MERGES, States
 from gpukit.query.spread.positions import slices_its_scan
 from gpukit.query.spread.replay import grouped
 from gpukit.query.spread.tallies import TALLIED
-from gpukit.query.strategy import FEW_GROUPS
 from gpukit.table.arrow import to_frame
 
 _COUNT = pl.UInt32()

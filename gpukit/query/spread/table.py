@@ -6,11 +6,11 @@ import polars as pl
 
 from gpukit.backends.device import trim_all
 from gpukit.errors import GpukitError, UnsupportedError
-from gpukit.query.catalog import ColumnReport
 from gpukit.query.plan import Query
-from gpukit.query.scan import PolarsMayRaiseError
-from gpukit.query.scannable import Outlook, Scannable
-from gpukit.query.source import Source
+from gpukit.query.plans.scan import PolarsMayRaiseError
+from gpukit.query.resident.catalog import ColumnReport
+from gpukit.query.resident.scannable import Outlook, Scannable
+from gpukit.query.resident.source import Source
 from gpukit.query.spread.local import LocalParts
 from gpukit.query.spread.part import Parts
 from gpukit.query.spread.rounds import Job, Rounds, on_host

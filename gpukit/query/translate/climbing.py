@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import polars as pl
 
 from gpukit.errors import UnsupportedError
-from gpukit.query.catalog import Resident
 from gpukit.query.plan import Query
+from gpukit.query.resident.catalog import Resident
 from gpukit.query.translate import joins
 from gpukit.query.translate.leaves import frame_of, source_of, view_of
 from gpukit.query.translate.steps import Steps

@@ -9,7 +9,7 @@ import polars as pl
 from polars._plr import _expr_nodes  # type: ignore[attr-defined]
 
 from gpukit.errors import UnsupportedError
-from gpukit.query.functions import SQL
+from gpukit.query.host.functions import SQL
 from gpukit.query.plan import Node, unsupported
 from gpukit.query.translate import functions, literals, reductions, scalars, times, windows
 

@@ -8,9 +8,9 @@ import polars as pl
 from polars._plr import PySeries
 
 from gpukit.errors import UnsupportedError
-from gpukit.query.functions import FUNCTIONS, SQL
+from gpukit.query.host.functions import FUNCTIONS, SQL
+from gpukit.query.lowering.terms import Literal
 from gpukit.query.plan import unsupported
-from gpukit.query.terms import Literal
 
 _NAMESPACES = {
     "": "",

@@ -7,7 +7,7 @@ import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.query.aggregates import AGGREGATES
-from gpukit.query.finishes import FINISHES
+from gpukit.query.host.finishes import FINISHES
 from gpukit.query.plan import Query
 from gpukit.query.translate import reductions, scalars, windows
 from gpukit.query.translate.expressions import CONSTANT, Expression, Expressions

@@ -6,7 +6,7 @@ import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.query.aggregates import AGGREGATES
-from gpukit.query.finishes import FINISHES
+from gpukit.query.host.finishes import FINISHES
 from gpukit.query.plan import Lookup, Query, unsupported
 from gpukit.query.translate import scalars
 

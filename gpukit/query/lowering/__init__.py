@@ -1,0 +1,1 @@
+"""Turns a query's row-wise nodes into kernel code."""

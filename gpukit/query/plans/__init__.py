@@ -1,0 +1,1 @@
+"""Prepared queries: the passes that each kind takes, and their results."""

@@ -1,0 +1,1 @@
+"""Tables as Polars and their users see them: made, grown, read and freed."""

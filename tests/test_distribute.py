@@ -88,7 +88,7 @@ def test_questions_about_flights(client, where, tmp_path):
     }
     for question in flight_queries.QUESTIONS.values():
         assert_same(question(tables).collect(), question(host).collect(engine="in-memory"), ordered=False)
-        assert (gk.last_run().backend, len(gk.last_run().shares)) == (where, WORKERS)
+        assert (gk.last_run().backend, sum(share.rows > 0 for share in gk.last_run().shares)) == (where, WORKERS)
 
 
 def test_what_a_device_cannot_do_stays_on_its_worker(table):

@@ -7,9 +7,9 @@ from gpukit.shader.render import Renderer
 from gpukit.shader.types import F32, F64, I32, I64, U32, U32X2, U32X4, U64, Type
 from gpukit.shader.values import Value
 
-_ROUNDED = frozenset({"add", "sub", "mul", "div", "cast", "floor", "trunc", "sqrt"})
-# WGSL lets Float32 division be 2.5 ulp off, and NVIDIA's driver flushes Float32 subnormals. So each
-# Float32 operation is done in Float64, whose result rounds back to the very bits of the exact one.
+_ON_FLOATS = frozenset({"add", "sub", "mul", "div", "cast", "floor", "trunc", "sqrt", "lt", "le"})
+# WGSL lets Float32 division be 2.5 ulp off, and NVIDIA's driver flushes Float32 subnormals, even to compare
+# them. So each Float32 operation is done in Float64, whose result rounds back to the very bits of the exact one.
 _WIDEN = """\
 fn widen(x: f32) -> f64 {
   let bits = bitcast<u32>(x);
@@ -93,7 +93,7 @@ class WgslRenderer(Renderer):
             return f"bitcast<{value.type}>({source.kind}{value.type.bits}({args[0]}))"
         if value.op in ("lt", "le") and value.args[0].type is I64:  # Mesa 22 narrows these wrongly beside a constant
             return super().expression(value, _hidden(value, args))
-        if value.op not in _ROUNDED or (value.type.kind != "f" and value.args[0].type is not F32):
+        if value.op not in _ON_FLOATS or (value.type.kind != "f" and value.args[0].type is not F32):
             return super().expression(value, args)
         # A driver may fuse, reorder or fold float operations. It cannot see through a xor with a
         # zero that arrives at launch, so each one rounds on its own, as on the CPU.

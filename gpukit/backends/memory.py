@@ -122,7 +122,7 @@ class Memory:
                 fresh = self.take(self._device.reserve, buffer.nbytes, queue, keep)
                 for start in range(0, len(host), _BLOCK_BYTES):
                     queue.send(fresh, start, host[start : start + _BLOCK_BYTES])
-                buffer.handle, self._held[ref(buffer)] = fresh.handle, padded(buffer.nbytes)
+                buffer.handle, self._held[ref(buffer, self._forget)] = fresh.handle, padded(buffer.nbytes)
                 buffer.host = None
 
     def share(self, planes: Iterable[Buffer]) -> None:

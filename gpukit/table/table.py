@@ -1,7 +1,9 @@
 """A table's columns, as they are stored."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import polars as pl
 
@@ -79,12 +81,32 @@ class Table:
         def windows(planes: tuple[Buffer, ...], bits: int) -> tuple[Buffer, ...]:
             return tuple(planes[at].window(first * bits // 8, plane_bytes(len(rows), bits)) for at, first, rows in cuts)
 
+        return replace(self.with_planes(windows), segments=tuple(rows for _, _, rows in cuts))
+
+    def in_pieces(self, rows: int) -> list["Table"]:
+        """The same memory, as tables of about so many rows."""
+        whole = self.in_windows(rows)
+
+        def piece(first: int, stop: int) -> Table:
+            start, end = whole.segments[first].start, whole.segments[stop - 1].stop
+            columns = whole.with_planes(lambda planes, _: planes[first:stop]).columns
+            return Table(
+                self.device,
+                tuple(range(each.start - start, each.stop - start) for each in whole.segments[first:stop]),
+                {name: each if isinstance(each, Column) else each[start:end] for name, each in columns.items()},
+            )
+
+        counts = Counter(segment.start // rows for segment in whole.segments)
+        return [piece(*ends) for ends in pairwise(accumulate(counts.values(), initial=0))]
+
+    def with_planes(self, change: Callable[[tuple[Buffer, ...], int], tuple[Buffer, ...]]) -> "Table":
+        """`change` is given the buffers of each plane, and its bits."""
         columns = {
             name: replace(
-                each, codes=windows(each.codes, each.bits), validity=each.validity and windows(each.validity, 1)
+                each, codes=change(each.codes, each.bits), validity=each.validity and change(each.validity, 1)
             )
             if isinstance(each, Column)
             else each
             for name, each in self.columns.items()
         }
-        return Table(self.device, tuple(rows for _, _, rows in cuts), columns)
+        return Table(self.device, self.segments, columns)

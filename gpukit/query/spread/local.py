@@ -8,7 +8,8 @@ from gpukit.backends.threads import on_each
 from gpukit.query.resident.catalog import ColumnReport
 from gpukit.query.resident.source import Source
 from gpukit.query.spread import part
-from gpukit.query.spread.part import Answer, Part, Parts, Task
+from gpukit.query.spread.part import Answer, Crew, Part, Parts, Task
+from gpukit.query.spread.streamed import in_pieces
 from gpukit.run import listing
 from gpukit.table.arrow import snapshot_frame
 
@@ -26,6 +27,9 @@ class LocalParts(Parts):
 
         numbers = range(len(tasks))
         return on_each(answer, numbers) if may_use_threads else list(map(answer, numbers))
+
+    def crew(self, names: Sequence[str], *, rounds_off: bool) -> Crew:
+        return in_pieces(self.parts, self._places, names, rounds_off=rounds_off) or self
 
     def columns(self) -> list[list[ColumnReport]]:
         return [list(part.columns(each)) for each in self.parts]

@@ -43,16 +43,29 @@ class Answer:
     place: str  # tells this part's device or worker from the others
 
 
-class Parts(ABC):
-    """Those of one table, in the order of their rows."""
+class Crew(ABC):
+    """Whoever does the ranges of one scan, in the order of their rows."""
 
     lengths: list[int]
-    backend: str
-    name: str
+    is_table = True  # else the rows are the other side of a join, or an earlier step's result
+
+    def __str__(self) -> str:
+        return f"{len(self.lengths):,} parts run the query"
 
     @abstractmethod
     def answer(self, tasks: Sequence[Task], *, may_use_threads: bool) -> list[Answer]:
-        """Give each part its task."""
+        """Give each range its task."""
+
+
+class Parts(Crew):
+    """Those of one table."""
+
+    backend: str
+    name: str
+
+    def crew(self, names: Sequence[str], *, rounds_off: bool) -> Crew:
+        """For a scan of some columns. If its merge `rounds_off`, the ranges must be the same on every run."""
+        return self
 
     @abstractmethod
     def columns(self) -> list[list[ColumnReport]]:

@@ -1,5 +1,6 @@
 """A query on a table in parts, as rounds: one for each of its lookups, one for its scan, and then the host's steps."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ from gpukit.query.plans.lookups import reads_of, replaced
 from gpukit.query.plans.strategy import FEW_GROUPS
 from gpukit.query.spread.building import Draft, live
 from gpukit.query.spread.local import LocalParts
-from gpukit.query.spread.part import Answer, Parts, Task
+from gpukit.query.spread.part import Answer, Crew, Parts, Task
 from gpukit.query.spread.positions import for_each_part
 from gpukit.query.spread.split import split
 from gpukit.run import Recorder, Share, listing
@@ -21,6 +22,8 @@ from gpukit.table.arrow import to_frame
 
 # A join's other side with more rows than this is no small lookup table any more: 32 MB for each Int64 column.
 MOST_LOOKUP_ROWS = 1 << 22
+# The partial aggregates whose merge, if they are floats, depends on how the rows are divided.
+_ROUNDED = frozenset({"sum", "var", "cov"})
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,17 @@ class Job:
     def aside(self) -> "Job":
         return replace(self, names_the_run=False, is_dry=False)
 
-    def ask(self, parts: Parts, queries: Sequence[tuple[Query, ...]], lookups: Sequence[pl.DataFrame]) -> list[Answer]:
+    def ask(self, crew: Crew, queries: Sequence[tuple[Query, ...]], lookups: Sequence[pl.DataFrame]) -> list[Answer]:
         forced = settings().strategy if self.names_the_run else "auto"
         how = forced, settings().strict, self.is_dry
         # Polars can deadlock if one thread serialises the very object that another reads.
         tasks = [Task(each, tuple(frame.clone() for frame in lookups), *how) for each in queries]
-        answers, recorder = parts.answer(tasks, may_use_threads=self.may_use_threads), self.recorder
-        recorder.absorb([each.recorder for each in answers])
-        for each in answers if parts.name else ():
+        answers, recorder = crew.answer(tasks, may_use_threads=self.may_use_threads), self.recorder
+        by_place = defaultdict[str, Recorder](Recorder)
+        for each in answers:
+            by_place[each.place].absorb([each.recorder])
+        recorder.absorb(list(by_place.values()))
+        for each in answers if crew.is_table else ():
             returned = sum(int(frame.estimated_size()) for frame in each.frames)
             recorder.shares += (Share(each.place, each.recorder.rows * self.names_the_run, each.seconds, returned),)
         return answers
@@ -58,9 +64,8 @@ type Round = Callable[[Parts, Sequence[pl.DataFrame], Job], pl.DataFrame]
 
 
 def on_host(frame: pl.DataFrame) -> Parts:
-    """A frame that is no table's: the other side of a join, or an earlier step's result."""
     parts = LocalParts([frame])
-    parts.name = ""
+    parts.is_table = False
     return parts
 
 
@@ -142,20 +147,24 @@ def _counting_in_int64(query: Query, source: Query) -> Query:
 
 def _scan(query: Query) -> Round:
     partials, merge, remark = split(query)
+    names = [name for each in partials for name in each.columns]
+    rounds_off = any(node.op in _ROUNDED and node.dtype.is_float() for each in partials for node in each.nodes)
 
     def run(parts: Parts, lookups: Sequence[pl.DataFrame], job: Job) -> pl.DataFrame:
-        def count(queries: list[Query]) -> list[int]:
-            return [each.frames[0].item() for each in job.aside().ask(parts, [(each,) for each in queries], lookups)]
+        crew = parts.crew(names, rounds_off=rounds_off)
 
-        if lookups and not parts.name and parts.lengths[0] > MOST_LOOKUP_ROWS and job.names_the_run:
+        def count(queries: list[Query]) -> list[int]:
+            return [each.frames[0].item() for each in job.aside().ask(crew, [(each,) for each in queries], lookups)]
+
+        if lookups and not parts.is_table and parts.lengths[0] > MOST_LOOKUP_ROWS and job.names_the_run:
             job.fall_back("a join that keeps the rows or the order of a large ordinary frame runs in Polars")
-        queries = zip(*(for_each_part(each, parts.lengths, count) for each in partials), strict=True)
-        answers = job.ask(parts, list(queries), lookups)
+        queries = zip(*(for_each_part(each, crew.lengths, count) for each in partials), strict=True)
+        answers = job.ask(crew, list(queries), lookups)
         if job.names_the_run:
             backend, device, strategy, reason = zip(*(each.recorder.scans[0] for each in answers), strict=True)
             # Parts' reasons differ in their figures, and there may be thousands of parts.
             reasons = "; ".join(dict(zip(strategy, reason, strict=True)).values())
-            why = f"{len(answers):,} parts run the query, and {remark}; {reasons}"
+            why = f"{crew}, and {remark}; {reasons}"
             rows = sum(each.recorder.rows for each in answers)
             job.recorder.scanned(listing(backend), listing(device), listing(strategy), why, rows)
         if job.is_dry:
@@ -186,7 +195,7 @@ def _other_side(lookup: Lookup, reads: Sequence[Node], *, needs_unique_keys: boo
 
     def gather(_parts: Parts, _lookups: Sequence[pl.DataFrame], job: Job) -> pl.DataFrame:
         frame = rounds.run(parts := table().parts, job)
-        if parts.name and frame.height > MOST_LOOKUP_ROWS:
+        if parts.is_table and frame.height > MOST_LOOKUP_ROWS:
             job.fall_back(f"the other side of a join has {frame.height:,} rows, which all go to every part")
         if needs_unique_keys and frame[:, : len(keys)].is_duplicated().any():
             raise UnsupportedError("the parts of a table cannot number the rows of a join whose keys repeat")

@@ -31,6 +31,8 @@ class WgslRenderer(Renderer):
 
     expressions = Renderer.expressions | {
         "select": "select({2}, {1}, {0})",
+        # On some CPUs, Mesa 22's own keeps the fraction of a large value, and drops the sign of a zero.
+        "trunc": "bitcast<f64>(bitcast<u64>(floor(abs({0}))) | (bitcast<u64>({0}) & 0x8000000000000000lu))",
         "bitcast": "bitcast<{type}>({0})",
         "popcount": "countOneBits({0})",
         "leading_zeros": "countLeadingZeros({0})",

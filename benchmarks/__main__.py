@@ -17,6 +17,7 @@ SUITES = (
     "flights",
     "sparse",
     "corners",
+    "ways_in",
     "explorer",
     "long_day",
     "spread",

@@ -3,6 +3,8 @@
 import dataclasses
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
 import pytest
 from conftest import find_device
 
@@ -128,3 +130,10 @@ def test_dlpack_shares_memory_with_cupy():
 def test_dlpack_needs_cuda(simulator):
     with pytest.raises(BufferError, match="cuda"):
         np.from_dlpack(gk.to_device([1]))
+
+
+@pytest.mark.parametrize("kind", [pl.Series, pa.array, lambda values: pl.DataFrame({"x": values})])
+def test_a_null_never_becomes_a_nan(kind):
+    assert gk.to_device(kind([2**60 + 1])).to_numpy().item() == 2**60 + 1
+    with pytest.raises(ValueError, match="has nulls"):
+        gk.to_device(kind([2**60 + 1, None]))

@@ -19,8 +19,9 @@ EDGES = pl.DataFrame({"from": ["b", "a", "b", "b"], "to": ["a", "c", "c", "a"], 
             EDGES.with_columns(pl.Series("from", [7, 0, 7, 7], pl.UInt8), to=pl.Series([0, 2**40, 2**40, 0])),
             [0, 7, 2**40],
         ),
+        (EDGES.with_columns(pl.Series("from", [7, 2, 7, 7]), to=pl.Series([2, 9, 9, 2])), [2, 7, 9]),
     ],
-    ids=["strings", "categories", "integers"],
+    ids=["strings", "categories", "scattered integers", "small integers"],
 )
 def test_edges_add_up_between_sorted_ids(simulator, edges, ids):
     weighted, found = gk.sparse.from_edges(edges, "from", "to", "weight")
@@ -81,6 +82,7 @@ def test_pagerank_on_the_cpu():
         (1, {"alpha": 2}, ValueError, "alpha"),
         (1, {"personalization": [1, 1]}, ValueError, "3 nodes"),
         (1, {"personalization": [0, 0, 0]}, ValueError, "not all zero"),
+        (1, {"personalization": {"a": 1}}, TypeError, "in the order of the ids"),
         (1, {"max_iter": 1}, gk.GpukitError, "did not converge"),
     ],
 )

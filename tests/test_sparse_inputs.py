@@ -1,6 +1,8 @@
 """What goes into a sparse product, what comes out, and what is refused."""
 
+import bz2
 import gc
+import gzip
 import subprocess
 import sys
 import weakref
@@ -44,6 +46,45 @@ def test_csr_arrays_of_any_kind():
 def test_a_matrix_market_file(tmp_path, content):
     scipy.io.mmwrite(tmp_path / "a.mtx", content)
     np.testing.assert_array_equal(gk.sparse.upload(tmp_path / "a.mtx") @ X[:9], content @ X[:9])
+
+
+MARKET = "%%MatrixMarket matrix coordinate real general\n% Müller\n2 2 3\n1 1 1.5\n2 1 -3E2\n1 2 4\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("windows.mtx", MARKET.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("latin.mtx", MARKET.encode("latin-1")),
+        ("unended.mtx", MARKET[:-1].encode() + b" "),
+        ("spaced.mtx", MARKET.replace(" ", "\t").replace("\n", " \n\n ").encode()),
+        ("packed.mtx.gz", gzip.compress(MARKET.encode())),
+        ("packed.mtx.bz2", bz2.compress(MARKET.encode())),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_file_however_it_was_saved(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert (gk.sparse.upload(tmp_path / name) @ [1, 10]).tolist() == [41.5, -300]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("1.5", "1,5", "line 4 is '1 1 1,5'"),
+        ("3E2", "3D2", "line 5 is '2 1 -3D2'"),
+        ("1.5", "1.5 2", "line 4 is '1 1 1.5 2'"),
+        ("1 2 4", "1 2.0 4", "line 6 is '1 2.0 4'"),
+        ("real", "integer", "line 4 is '1 1 1.5', and with 'coordinate integer'"),
+        ("general", "symmetric", r"both \(1, 2\) and \(2, 1\)"),
+        ("2 2 3", "2 2 4", "Truncated"),
+        ("%%", "Title\n%%", "starts with 'Title"),
+    ],
+)
+def test_a_file_is_refused_rather_than_misread(tmp_path, old, new, cause):
+    (tmp_path / "a.mtx").write_text(MARKET.replace(old, new), encoding="utf-8")
+    with pytest.raises(ValueError, match=rf"a\.mtx: .*{cause}"):
+        gk.sparse.upload(tmp_path / "a.mtx")
 
 
 def test_a_series_gives_a_series():
@@ -139,6 +180,7 @@ def test_a_damaged_scipy_matrix_is_refused(kind, array):
         (([1], [0], [0, 1]), {"shape": (1, -1)}, ValueError, "two dimensions"),
         (([1], [0.0], [0, 1]), {"shape": (1, 1)}, TypeError, "indices must hold integers"),
         ((["a"], [0], [0, 1]), {"shape": (1, 1)}, TypeError, "numbers"),
+        ((pl.Series([None], dtype=int), [0], [0, 1]), {"shape": (1, 1)}, ValueError, "data has nulls"),
         (sp.coo_array(np.ones(3)), {}, ValueError, "two dimensions"),
         (MATRIX, {"shape": (2, 2)}, ValueError, "the matrix has shape"),
         (MATRIX, {"format": "ell+csr"}, ValueError, "format must be"),
@@ -158,6 +200,9 @@ def test_bad_arguments_are_refused(matrix, options, error, cause):
         (2.0, ValueError, "shape"),
         (np.ones((30, 1, 1)), ValueError, "shape"),
         (pl.Series([None, *X[1:]]), ValueError, "null"),
+        (pl.DataFrame({"a": [None, *X[1:]]}), ValueError, "column 'a' of x has nulls"),
+        (pl.Series(X).cast(pl.Decimal(9, 2)), TypeError, "x is Decimal"),
+        (pl.LazyFrame({"a": X}), TypeError, "to_device"),
         (["a"] * 30, TypeError, "numbers"),
         (np.ma.array(X), TypeError, "mask"),
         (MATRIX.T, TypeError, "dense"),

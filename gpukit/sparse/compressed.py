@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpukit.backends.threads import parallel_map
+from gpukit.table.dense import dense
 
 # Kernels count rows, columns and entries in 32 bits, with a sign.
 MAX_COUNT = 2**31 - 1
@@ -52,6 +53,12 @@ def in_blocks[T](work: Callable[[slice], T], count: int) -> list[T]:
     return parallel_map(work, [slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK)])
 
 
+def operand(data: Any, name: str) -> NDArray[Any]:
+    if isinstance(array := dense(data, name), np.ma.MaskedArray):
+        raise TypeError(f"the mask of {name} would be lost; fill it first")
+    return np.asarray(array)
+
+
 def checked_dtype(dtype: np.dtype[Any], name: str) -> np.dtype[Any]:
     """The dtype in which SciPy computes with these values."""
     if dtype.kind not in "biufc" or dtype.char in "gG":
@@ -60,15 +67,17 @@ def checked_dtype(dtype: np.dtype[Any], name: str) -> np.dtype[Any]:
 
 
 def compress(matrix: Any, shape: Any) -> Compressed:
-    from scipy import io, sparse
+    from scipy import sparse
+
+    from gpukit.sparse import market
 
     if isinstance(matrix, tuple):
         if len(matrix) != 3 or shape is None:
             raise ValueError("CSR arrays are given as upload((data, indices, indptr), shape=(rows, columns))")
-        data, indices, indptr = map(np.asarray, matrix)
+        data, indices, indptr = map(operand, matrix, ("data", "indices", "indptr"))
         return _from_csr(_checked_shape(shape), data, indices, indptr)
     if isinstance(matrix, str | os.PathLike):
-        matrix = sparse.coo_array(io.mmread(matrix, spmatrix=False))
+        matrix = market.read(matrix)
     if not sparse.issparse(matrix):
         raise TypeError(
             "upload takes a SciPy sparse array or matrix, the tuple (data, indices, indptr), "

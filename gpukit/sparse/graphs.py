@@ -1,5 +1,7 @@
 """Graphs as sparse matrices: an edge goes from its row to its column."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
@@ -8,10 +10,14 @@ from gpukit.backends.array import Array, store
 from gpukit.backends.discovery import upload_devices
 from gpukit.errors import GpukitError
 from gpukit.sparse import vectors
-from gpukit.sparse.compressed import from_coordinates
+from gpukit.sparse.compressed import from_coordinates, operand
 from gpukit.sparse.formats import Format
 from gpukit.sparse.matrix import Matrix
 from gpukit.sparse.placement import placed
+from gpukit.table.arrow import WIDE
+
+# Ids below this many times their number index a table, which is several times faster than hashing them.
+_SPREAD = 4
 
 
 def from_edges(
@@ -31,7 +37,10 @@ def from_edges(
     wanted, devices = Format.parse(format), upload_devices()
     if not isinstance(edges, pl.DataFrame | pl.LazyFrame):
         raise TypeError(f"from_edges takes a Polars DataFrame or LazyFrame, not {type(edges).__name__}")
-    names = list(dict.fromkeys([row, column] if value is None else [row, column, value]))
+    given = [row, column] if value is None else [row, column, value]
+    if strangers := [each for each in given if not isinstance(each, str)]:
+        raise TypeError(f"from_edges takes the names of columns, not {type(strangers[0]).__name__}")
+    names = list(dict.fromkeys(given))
     if missing := [name for name in names if name not in edges.collect_schema().names()]:
         raise ValueError(f"the frame has no column {missing[0]!r}; it has {edges.collect_schema().names()}")
     frame = edges.lazy().select(pl.selectors.by_name(names)).collect()
@@ -40,10 +49,8 @@ def from_edges(
             what = "id" if series.name in (row, column) else "value"
             raise ValueError(f"column {series.name!r} has a null {what} in row {series.is_null().arg_max()}")
 
-    ends = _node_ids(frame[row], frame[column])
-    ids = ends.unique().sort()
-    indices = ends.replace_strict(ids, pl.int_range(len(ids), dtype=pl.UInt32, eager=True)).to_numpy()
-    data = np.ones(frame.height) if value is None else frame[value].to_numpy()
+    data = np.ones(frame.height) if value is None else operand(frame[value], f"column {value!r}")
+    ids, indices = _numbered(_node_ids(frame[row], frame[column]))
     host = from_coordinates((len(ids), len(ids)), data, indices[: frame.height], indices[frame.height :])
     return placed(host, devices, wanted), ids
 
@@ -58,6 +65,18 @@ def _node_ids(*columns: pl.Series) -> pl.Series:
             return ends
     found = " and ".join(f"{each.name!r} is {each.dtype}" for each in columns)
     raise TypeError(f"node ids must be all integers or all strings, but {found}")
+
+
+def _numbered(ends: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """The distinct ids in order, and each one's position among them."""
+    if len(ends) and ends.dtype.is_integer() and not isinstance(ends.dtype, WIDE):
+        values = ends.to_numpy()
+        if values.min() >= 0 and (highest := int(values.max())) < _SPREAD * len(values):
+            occurs = np.zeros(highest + 1, bool)
+            occurs[values] = True
+            return pl.Series("id", np.flatnonzero(occurs), ends.dtype), occurs.cumsum(dtype=np.uint32)[values] - 1
+    ids = ends.unique().sort()
+    return ids, ends.replace_strict(ids, pl.int_range(len(ids), dtype=pl.UInt32, eager=True)).to_numpy()
 
 
 def pagerank(
@@ -101,7 +120,9 @@ def pagerank(
 
 
 def _chances(weights: ArrayLike, nodes: int) -> np.ndarray:
-    chances = np.asarray(weights, np.float64)
+    if isinstance(weights, Mapping):
+        raise TypeError("personalization takes a weight for each node, in the order of the ids, and not a mapping")
+    chances = operand(weights, "personalization").astype(np.float64)
     if chances.shape != (nodes,):
         raise ValueError(f"personalization has shape {chances.shape}, and the graph has {nodes} nodes")
     if chances.min() < 0 or not 0 < chances.sum() < np.inf:

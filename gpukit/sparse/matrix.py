@@ -14,7 +14,7 @@ from gpukit.backends.array import Array, download, on_cpu, scratch, write
 from gpukit.backends.device import Device
 from gpukit.backends.threads import parallel_map
 from gpukit.run import Recorder
-from gpukit.sparse.compressed import MAX_COUNT, Compressed, checked_dtype
+from gpukit.sparse.compressed import MAX_COUNT, Compressed, checked_dtype, operand
 from gpukit.sparse.formats import Format, Stored, convert
 from gpukit.sparse.vectors import resident_dtype
 
@@ -66,23 +66,21 @@ class Matrix:
         if isinstance(x, Array):
             return self._multiply(x, resident_dtype(x, self.owner, "the matrix"))
         if isinstance(x, pl.Series):
-            if x.has_nulls():
-                raise ValueError(f"x has {x.null_count()} null values; fill them first")
             if self.dtype.kind == "c":
                 raise TypeError("a Series cannot hold the complex product; pass x.to_numpy()")
-            return pl.Series(x.name, self @ x.to_numpy())
-        if isinstance(x, np.ma.MaskedArray):
-            raise TypeError("the product would lose the mask of x; fill it first")
+            return pl.Series(x.name, self @ operand(x, "x"))
+        if isinstance(x, pl.LazyFrame):
+            raise TypeError("x is a LazyFrame; gpukit.to_device makes a vector of a query with one column")
         if not isinstance(x, np.ndarray) and (isinstance(x, Matrix) or _is_scipy_sparse(x)):
             raise TypeError("x must be dense: gpukit does not multiply two sparse matrices")
-        host = np.asarray(x)
+        host = operand(x, "x")
         return self._multiply(host, checked_dtype(host.dtype, "x"))
 
     matvec = __matmul__
 
     def rmatvec(self, x: ArrayLike) -> Any:
         """The product with the conjugate transpose, for `scipy.sparse.linalg.aslinearoperator`."""
-        return (self.T @ np.asarray(x).conj()).conj() if self.dtype.kind == "c" else self.T @ x
+        return (self.T @ operand(x, "x").conj()).conj() if self.dtype.kind == "c" else self.T @ x
 
     rmatmat = rmatvec
 

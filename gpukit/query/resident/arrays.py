@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 from gpukit.backends import array
 from gpukit.backends.array import Array
 from gpukit.backends.device import Queue
-from gpukit.backends.discovery import current_device
 from gpukit.kernels.aggregation import any_row
 from gpukit.kernels.project import Output
 from gpukit.kernels.rows import Rows, Segment
@@ -17,7 +16,8 @@ from gpukit.query.resident.streaming import Reader, turn
 from gpukit.query.resident.upload import as_frame, resident_result
 from gpukit.run import Recorder
 from gpukit.shader.types import U32
-from gpukit.table.arrow import PHYSICAL, WIDE
+from gpukit.table.arrow import PHYSICAL
+from gpukit.table.dense import check_dtype, dense, null_error
 from gpukit.table.table import Column, Table
 
 
@@ -30,13 +30,10 @@ def to_device(data: ArrayLike | pl.LazyFrame) -> Array:
             decoded on their device, and nothing passes through the host.
     """
     if not isinstance(data, pl.LazyFrame):
-        return array.to_device(data)
-    name = _only_column(data.collect_schema())
-    if (source := resident_result(data)) is None:
-        series = as_frame(data, "to_device").to_series()
-        if series.has_nulls():
-            raise _nulls(name)
-        return array.store(current_device(), series.to_numpy())
+        return array.to_device(dense(data, "the data"))
+    name = _only_column(schema := data.collect_schema())
+    if type(schema[name]) not in PHYSICAL or (source := resident_result(data)) is None:
+        return array.to_device(dense(as_frame(data, "to_device").to_series(), f"column {name!r}"))
     with turn(source.device):
         return Reader(source.table, [name]).run(_decoded, Recorder(), lasting=True)
 
@@ -45,13 +42,8 @@ def _only_column(schema: pl.Schema) -> str:
     if len(schema) != 1:
         raise ValueError(f"to_device takes a query with one column, and this has {len(schema)}; select one")
     ((name, dtype),) = schema.items()
-    if type(dtype) not in PHYSICAL or dtype.is_temporal() or isinstance(dtype, WIDE):
-        raise TypeError(f"column {name!r} is {dtype}; cast it to Boolean, or to a number of 8 to 64 bits")
+    check_dtype(dtype, f"column {name!r}")
     return name
-
-
-def _nulls(name: str) -> ValueError:
-    return ValueError(f"column {name!r} has nulls, and an array cannot; use fill_null or drop_nulls")
 
 
 def _decoded(queue: Queue, table: Table) -> Array:
@@ -63,7 +55,7 @@ def _decoded(queue: Queue, table: Table) -> Array:
     arguments = recoding.arguments(queue, column)
     segments = [Segment(rows.start, len(rows), own) for rows, own in zip(table.segments, arguments, strict=True)]
     if column.validity is not None and any_row(Rows(queue, segments, {}), ~term.valid):
-        raise _nulls(name)
+        raise null_error(f"column {name!r}")
     result, start = array.scratch(queue, (table.rows,), dtype, zeroed=True), 0
     for buffer in result.buffers:
         stop = start + buffer.nbytes // dtype.itemsize

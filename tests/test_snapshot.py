@@ -12,6 +12,7 @@ from polars.testing import assert_frame_equal
 
 import gpukit as gk
 from gpukit.backends.device import Buffer
+from gpukit.table import arrow
 
 x = pl.col("x")
 FRAME = pl.DataFrame({"x": range(300), "s": ["a", "b", None] * 100, "f": [1e-300, 1.0, 1e300] * 100})
@@ -19,8 +20,9 @@ FRAME = pl.DataFrame({"x": range(300), "s": ["a", "b", None] * 100, "f": [1e-300
 
 @pytest.mark.quick
 @pytest.mark.parametrize("name", ["simulator", "cpu"])
-@pytest.mark.parametrize("wrap", [pa.table, pl.DataFrame, pl.LazyFrame])
-def test_later_changes_to_the_source_never_show(name, wrap):
+@pytest.mark.parametrize(("wrap", "block"), [(pa.table, 8), (pl.DataFrame, 8), (pl.LazyFrame, 8), (pl.DataFrame, 7)])
+def test_later_changes_to_the_source_never_show(monkeypatch, name, wrap, block):
+    monkeypatch.setattr(arrow, "_GATHER_ROWS", block)
     numbers, text = np.arange(8), bytearray(b"abcdefghijklmnop" * 8)
     shared, offsets = pa.array(numbers), pa.py_buffer(np.arange(9) * 16)
     columns = {

@@ -145,8 +145,15 @@ def snapshot(series: pl.Series) -> pl.Series:
     """A deep copy. A clone would go on sharing memory that NumPy or Arrow can still change."""
     if isinstance(series.dtype, pl.Object):
         return pl.Series(series.name, series.to_list(), dtype=pl.Object)
-    if len(series) <= _GATHER_ROWS and type(series.dtype) in (*PHYSICAL, pl.Categorical, pl.Enum):
-        return gather(series, np.arange(len(series), dtype=np.uint32))  # several times faster, for few rows
+    is_flat = type(series.dtype) in (*PHYSICAL, pl.Categorical, pl.Enum)
+    if len(series) <= _GATHER_ROWS:
+        return gather(series, np.arange(len(series), dtype=np.uint32)) if is_flat else _rewritten(series)
+    blocks = [series.slice(start, _GATHER_ROWS) for start in range(0, len(series), _GATHER_ROWS)]
+    # Joining chunks copies values, but not the text or the items that they point to.
+    return pl.concat(blocks if is_flat else parallel_map(_rewritten, blocks), rechunk=True)
+
+
+def _rewritten(series: pl.Series) -> pl.Series:
     return pl.DataFrame.deserialize(series.to_frame().serialize()).to_series()
 
 

@@ -280,3 +280,9 @@ def test_what_is_not_a_table_is_refused(anywhere, data):
 def test_repeated_names_are_refused(anywhere):
     with pytest.raises(ValueError, match="twice"):
         gk.upload(pa.table([[1], [2]], names=["twice", "twice"]))
+
+
+@pytest.mark.parametrize("kind", [pa.month_day_nano_interval(), pa.decimal256(40, 2)], ids=str)
+def test_a_column_that_polars_cannot_hold_is_named(anywhere, kind):
+    with pytest.raises(TypeError, match="column 'odd' is"):
+        gk.upload(pa.table({"plain": [1], "odd": pa.nulls(1, kind)}))

@@ -1,9 +1,11 @@
 """The way in."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
 from gpukit.backends.device import Device
 from gpukit.backends.discovery import upload_devices
@@ -25,6 +27,7 @@ from gpukit.query.spread.table import SpreadTable
 from gpukit.table.arrow import snapshot_frame
 
 _THROUGH_HOST = "the result of a query on a table in several parts cannot stay on its devices; collect it first"
+_REFUSALS = (pl.exceptions.ComputeError, pl.exceptions.PanicException)
 
 
 def upload(data: Any) -> pl.LazyFrame:
@@ -116,3 +119,18 @@ def as_frame(data: Any, caller: str) -> pl.DataFrame:
         raise TypeError(f"{caller} takes a stream of tables, and this {type(data).__name__} is none: {error}") from None
     except pl.exceptions.DuplicateError as error:
         raise ValueError(str(error)) from None
+    except _REFUSALS as error:
+        if (field := _foreign_field(data)) is None:
+            raise
+        raise TypeError(f"column {field.name!r} is {field.type}, which Polars cannot take: {error}") from None
+
+
+def _foreign_field(data: Any) -> Any:
+    """The first whose type Polars refuses, since Polars' message does not name it."""
+    with suppress(pa.ArrowException):
+        for field in pa.RecordBatchReader.from_stream(data).schema:
+            try:
+                pl.Series(pa.nulls(0, field.type))
+            except _REFUSALS:
+                return field
+    return None

@@ -182,6 +182,9 @@ def test_the_guard_lets_only_metadata_and_empty_results_pass(backend):
     before = gk.transfers()
     with gk.no_downloads():
         assert table.filter(x < 0).collect().is_empty()
+        assert_same(table.select(pl.len()).collect(), A.select(pl.len()))
+        counting = "SELECT count(*) FROM self WHERE x > 7"
+        assert_same(table.sql(counting).collect(), A.sql(counting))
         with pytest.raises(gk.TransferError):
             table.select(x.sum()).collect()
     moved = gk.transfers() - before

@@ -8,13 +8,13 @@ from gpukit.table.arrow import PHYSICAL, booleans, gather, to_series
 from gpukit.table.table import Column, Table
 
 
-def decode(queue: Queue, table: Table, name: str) -> pl.Series:
+def decode(queue: Queue, table: Table, name: str, *, metadata: bool = False) -> pl.Series:
     column = table.columns[name]
     if not isinstance(column, Column):
         return column
 
     def read(plane: Buffer, rows: int, bits: int) -> Bytes:
-        return queue.download(plane, (rows * bits + 7) // 8)
+        return queue.download(plane, (rows * bits + 7) // 8, metadata=metadata)
 
     parts = []
     for number, rows in enumerate(map(len, table.segments)):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from gpukit.backends import ledger
 from gpukit.backends.device import Buffer, Device
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, UnsupportedError
@@ -30,9 +31,17 @@ def _holding(plane: Buffer) -> Holding:
     return Holding(id(plane), 0, plane.nbytes) if plane.handle is None else Holding(id(plane), plane.nbytes, 0)
 
 
+def _is_row_count(query: Query) -> bool:
+    if query.keys is None:
+        return query.source is not None and query.is_finishing and _is_row_count(query.source)
+    outputs = (query.nodes[at] for _, at in query.outputs)
+    return not query.keys and all(node.op == "len" for node in outputs)
+
+
 class Prepared(NamedTuple):
     plan: Plan
     reader: Reader
+    count: Query | None = None  # the query, if all that it gives is a number of rows
 
 
 class Source(Scannable[Prepared]):
@@ -86,9 +95,12 @@ class Source(Scannable[Prepared]):
 
     def prepare(self, query: Query, forced: str | None = None) -> Prepared:
         """`forced` is a strategy to take instead of the configured one."""
-        return self._kept(
-            query, lambda strategy: Prepared(chained.prepare(query, self.table, strategy), self.reader(query)), forced
-        )
+
+        def afresh(strategy: str) -> Prepared:
+            plan = chained.prepare(query, self.table, strategy)
+            return Prepared(plan, self.reader(query), query if _is_row_count(query) else None)
+
+        return self._kept(query, afresh, forced)
 
     def outlook(self, prepared: Prepared) -> Outlook:
         return Outlook(prepared.plan.strategy, prepared.plan.reason)
@@ -117,7 +129,10 @@ class Source(Scannable[Prepared]):
             return False
 
     def run(self, prepared: Prepared, recorder: Recorder) -> pl.DataFrame:
-        plan, reader = prepared
+        plan, reader, count = prepared
+        if count and ledger.is_guarded():  # metadata, which the guard lets through
+            counts, queue = self.store(count, recorder), self.device.queue(recorder)
+            return to_frame({name: decode(queue, counts, name, metadata=True) for name in counts.columns}, counts.rows)
         with turn(self.device):
             frame = reader.run(plan.run, recorder)
         recorder.scanned(self.backend, self.device_name, plan.strategy, plan.reason, plan.rows)

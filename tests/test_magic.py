@@ -90,9 +90,21 @@ def test_a_semicolon_shows_nothing_and_still_assigns(shell):
         assert_same(shell.user_ns[name], BY_ZONE, ordered=False)
 
 
+def test_a_silent_query_gives_its_frame_wherever_it_is_called(shell):
+    run(shell, f"def fares():\n    out = %gpuagg {EXPRESSION};  # quietly\n    return out")
+    assert run(shell, "later = fares()") == (False, [])
+    assert_same(shell.user_ns["later"], BY_ZONE, ordered=False)
+
+
+def test_the_panel_is_of_the_run_that_read_the_table(shell):
+    _, (panel,) = run(shell, f"%gpuagg {EXPRESSION}.collect().sort('zone')")
+    assert "NumPy simulator (emulation)" in panel
+
+
 def test_the_text_of_a_query_arrives_untouched(shell):
     quoted = ODD.replace("'", "''")
     assert answer(shell, f"SELECT fare - -1 FROM trips WHERE zone = '{quoted}'").item() == 5
+    assert answer(shell, "select -1").item() == -1
     assert answer(shell, f"trips.filter(zone={ODD!r}).select('fare')").item() == 4
 
 
@@ -155,6 +167,9 @@ def test_a_run_is_displayed_as_the_panel(shell):
         ("%gpuagg trips.group_by('zon').len()", "unknown column 'zon'; did you mean 'zone'?"),
         ("%gpuagg trips.select('qqq')", "unknown column 'qqq'; the columns are 'zone', 'fare', 'tip'"),
         ("%gpuagg trips.head(limit)", "'limit'"),
+        ("%gpuagg trips.filter(fare > 1)", "the column is pl.col('fare')"),
+        ("%gpuagg trips.groupby('zone')", "unknown LazyFrame method 'groupby'; did you mean 'group_by'?"),
+        (f"%gpuagg {SQL} --strict", "options come first"),
         ("%gpuagg SELEC zone FROM trips", "found: SELEC"),
         ("%gpuagg trips.head(,)", "neither SQL nor a Python expression"),
         ("%gpuagg x + 1", "must give a frame, not int"),

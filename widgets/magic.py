@@ -1,11 +1,12 @@
 """The `%gpuagg` magic."""
 
+import ast
 import keyword
 import re
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, needs_local_scope, no_var_expand
 from IPython.display import display
 
@@ -17,10 +18,13 @@ from gpukit.widgets.spelling import unknown
 
 _FLAGS, _SETTINGS = ("--strict", "--compare", "--explain"), ("--backend", "--strategy")
 # Not argparse, which would need the query split into words, quotes and all.
-_OPTION, _VALUE = re.compile(r"\s*(--[\w-]+)"), re.compile(r"(?:=|\s+)(\w+)")
+_OPTION, _VALUE = re.compile(r"\s*(--[\w-]+)"), re.compile(r"(?:=|\s+)(\w[\w-]*)")
+# SQL would take it for a comment, and Python for a double negation.
+_LATE_OPTION = re.compile(rf"\s({'|'.join(_FLAGS)}|({'|'.join(_SETTINGS)})[= ]+\w+)$")
+_SEMICOLON = re.compile(r""";[;\s]*((#|--)[^\n'"]*\s*)?\Z""")
 _NEVER_UPLOADED = (
-    "No table of this query was uploaded. gpukit.Engine() will send the columns that it uses to the device,\n"
-    "or leave it to Polars if that promises to be faster. The run says which, and why."
+    "No table of this query was uploaded, so gpukit.Engine() will send the columns that it uses to the device.\n"
+    "Without --backend or --strategy, it leaves the query to Polars if that promises to be faster."
 )
 
 
@@ -31,6 +35,8 @@ def _options(line: str) -> tuple[dict[str, Any], str]:
         name, line = found[1], line[found.end() :]
         if name in _FLAGS:
             options[name[2:]] = True
+        elif name == "--help":
+            raise UsageError("%gpuagg? shows the help")
         elif name not in _SETTINGS:
             raise UsageError(unknown("option", name, _FLAGS + _SETTINGS))
         elif value := _VALUE.match(line):
@@ -40,19 +46,28 @@ def _options(line: str) -> tuple[dict[str, Any], str]:
     return options, line.strip()
 
 
+def _is_silent(*texts: object) -> bool:
+    return any(isinstance(text, str) and _SEMICOLON.search(text) for text in texts)
+
+
+class _Silencer(ast.NodeTransformer):
+    """IPython shows whatever a magic returns, so a silent call that is a statement of its own loses its value."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr:
+        match node.value:
+            case ast.Call(ast.Attribute(_, "run_line_magic" | "run_cell_magic"), [ast.Constant("gpuagg"), *texts]):
+                if _is_silent(*(each.value for each in texts if isinstance(each, ast.Constant))):
+                    node.value = ast.Subscript(
+                        ast.Tuple([node.value, ast.Constant(None)], ast.Load()), ast.Constant(1), ast.Load()
+                    )
+        return node
+
+
 @magics_class
 class GpuMagics(Magics):
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
-        self._shell, self._cell = shell, ""
-        shell.events.register("pre_run_cell", self._remember)
-
-    def _remember(self, info: ExecutionInfo) -> None:
-        self._cell = info.raw_cell or ""
-
-    def _is_assigned(self, line: str) -> bool:
-        call = rf"=\s*get_ipython\(\)\.run_line_magic\('gpuagg', {re.escape(repr(line))}"
-        return bool(re.search(call, self._shell.transform_cell(self._cell)))
+        self._shell = shell
 
     @no_var_expand
     @needs_local_scope
@@ -75,8 +90,9 @@ class GpuMagics(Magics):
         --explain     Say what would run where, and run nothing.
         """
         options, rest = _options(line)
-        name, text = ("", rest) if cell is None else (rest.removesuffix(";").strip(), cell.strip())
-        is_silent, text = rest.endswith(";") or text.endswith(";"), text.rstrip("; \n")
+        name, text = (_SEMICOLON.sub("", each).strip() for each in (("", rest) if cell is None else (rest, cell)))
+        if late := _LATE_OPTION.search(name) or _LATE_OPTION.search(text):
+            raise UsageError(f"options come first: put {late[1]} straight after gpuagg")
         if name and (not name.isidentifier() or keyword.iskeyword(name)):
             raise UsageError(f"%%gpuagg takes options and then a variable's name, not {name!r}; the query goes below")
         if not text:
@@ -96,19 +112,20 @@ class GpuMagics(Magics):
                     frame = subject.result
                 else:
                     frame, subject = placement.collected(query, always=backend is not None)
+                    subject = reader.own_run or subject
         except Exception as error:
             raise UsageError(reader.mistake(error)) from None
         if name:
             self._shell.user_ns[name] = frame
-        if is_silent:  # IPython shows whatever a magic returns, so only an assignment gets the frame
-            return frame if self._is_assigned(line) else None
-        display(Report(subject))
+        if not _is_silent(line, cell):
+            display(Report(subject))
         return frame
 
 
 def register(shell: InteractiveShell) -> None:
     """Add the magic, and have runs and comparisons displayed as the run panel."""
     shell.register_magics(GpuMagics(shell))
+    shell.ast_transformers.append(_Silencer())
     if formatter := shell.display_formatter:
         for kind in (gk.Run, gk.Comparison):
             formatter.formatters["text/html"].for_type(kind, lambda subject: Report(subject)._repr_html_())

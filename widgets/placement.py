@@ -12,7 +12,8 @@ _SCAN = re.compile(r"^[\d,]+ rows on ([\w +]+):", re.MULTILINE)
 
 def is_table(data: object) -> bool:
     """Whether `gk.upload` would take it."""
-    return isinstance(data, pl.LazyFrame) or (hasattr(type(data), "__arrow_c_stream__") and type(data) is not pl.Series)
+    is_column = type(data).__name__ in ("Series", "ChunkedArray")
+    return isinstance(data, pl.LazyFrame) or (hasattr(type(data), "__arrow_c_stream__") and not is_column)
 
 
 def as_lazy(data: Any, caller: str) -> pl.LazyFrame:

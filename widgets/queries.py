@@ -2,18 +2,21 @@
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import polars as pl
 
+import gpukit as gk
 from gpukit.widgets import placement
 from gpukit.widgets.spelling import unknown
 
-_LIKE_SQL = re.compile(r"[\s(]*(--|/\*|[A-Za-z]+(\s+[^\s.]|\*))")
+_LIKE_SQL = re.compile(r"[\s(]*(--|/\*|[A-Za-z]+(\s+[^\s.=]|\*))")
+_SELECT = re.compile(r"[\s(]*select\b", re.IGNORECASE)
 _NO_TABLE = re.compile(r"relation '(.*)' was not found")
 _NO_COLUMN = re.compile(r"""unable to find column "(.*?)";|no column named '(.*?)' found|^"(.*)" not found""")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
+_IPYTHONS = ("In", "Out", "exit", "get_ipython", "open", "quit")
 _TAKE_FRAMES = ("concat", "join", "join_asof", "join_where", "merge_sorted", "union", "update")
 
 
@@ -23,8 +26,11 @@ class Reader:
     def __init__(self, variables: Mapping[str, Any], backend: str | None) -> None:
         self._variables, self._backend = variables, backend
         self._tables: list[pl.LazyFrame] = []
+        self.own_run: gk.Run | None = None  # if the expression did its work by itself, as `describe` does
 
     def read(self, text: str) -> pl.LazyFrame:
+        if _SELECT.match(text) and "select" not in self._variables:  # Python would take `select -1` or `select(a)`
+            return self._sql(text)
         try:
             tree = ast.parse(f"(\n{text}\n)", mode="eval")
         except SyntaxError as error:
@@ -37,7 +43,9 @@ class Reader:
         """What went wrong, without Polars' account of its plan."""
         message = str(error).partition("\n\n")[0].strip()
         if isinstance(error, NameError) and error.name:
-            return self._no_table(error.name) if self._tables == [] else unknown("name", error.name, self._variables)
+            return self._no_name(error.name) if self._tables else self._no_table(error.name)
+        if isinstance(error, AttributeError) and error.name and type(error.obj).__module__.startswith("polars"):
+            return unknown(f"{type(error.obj).__name__} method", error.name, _public(dir(error.obj)))
         if isinstance(error, pl.exceptions.PolarsError) and (found := _NO_COLUMN.search(message)):
             name, valid = found[found.lastindex or 0], _QUOTED.findall(message.partition("valid columns:")[2])
             everywhere = [column for table in self._tables for column in table.collect_schema()]
@@ -45,10 +53,15 @@ class Reader:
             return unknown("column", name, known) if known else message
         return message or type(error).__name__
 
+    def _no_name(self, name: str) -> str:
+        if any(name in table.collect_schema() for table in self._tables):
+            return f"unknown name {name!r}; the column is pl.col({name!r})"
+        return unknown("name", name, _public(self._variables))
+
     def _no_table(self, name: str) -> str:
         if name in self._variables:
             return f"{name!r} is of type {type(self._variables[name]).__name__}, and not a table"
-        frames = (each for each, value in self._variables.items() if each[:1] != "_" and placement.is_table(value))
+        frames = (each for each in _public(self._variables) if placement.is_table(self._variables[each]))
         return unknown("table", name, frames)
 
     def _table(self, value: Any) -> Any:
@@ -80,10 +93,18 @@ class Reader:
             case ast.Call(ast.Attribute(query, "collect"), [], []):
                 tree = query
         code = compile(ast.fix_missing_locations(ast.Expression(_lazily(tree))), "<gpuagg>", "eval")
+        before = gk.last_run()
         value = eval(code, {"pl": pl, **self._variables, "_gpukit_table": self._table})
         if not placement.is_table(value):
             raise TypeError(f"the query must give a frame, not {type(value).__name__}")
+        if isinstance(value, pl.DataFrame) and gk.last_run() is not before:
+            self.own_run = gk.last_run()
         return placement.as_lazy(value, "%gpuagg")
+
+
+def _public(names: Iterable[str]) -> list[str]:
+    """Without those that IPython puts among a notebook's variables."""
+    return [name for name in names if name[:1] != "_" and name not in _IPYTHONS]
 
 
 def _lazily(node: ast.expr) -> ast.expr:

@@ -77,6 +77,37 @@ def test_types_mix_as_in_numpy(backend, first, second):
         assert_same_bits(got, want)
 
 
+def test_uint64_never_goes_through_floats(backend):
+    comparisons = [np.less, np.greater_equal, np.equal, np.not_equal]
+    formulas = [*map(called, comparisons), lambda x, y: y > x, lambda x, _: x > -1]
+    unsigned, signed = np.uint64([2**62 + 1, 2**64 - 1, 0, 5]), np.int64([2**62, -1, -(2**63), 5])
+    for got, want in both(formulas, unsigned, signed):
+        assert_same_bits(got, want)
+
+    @gk.kernel(group_size=4)
+    def scramble(k, x, step):
+        x[k.global_id] = (x[k.global_id] + step) ^ x[k.global_id] % x.size
+
+    scramble(array := gk.to_device(unsigned), 3, groups=1)
+    assert_same_bits(array.to_numpy(), (unsigned + 3) ^ unsigned % 4)
+
+
+def test_a_variable_is_narrowed_only_if_its_dtype_was_named(simulator):
+    def kept(dtype):
+        @gk.kernel(group_size=1)
+        def keep(k, x):
+            total = k.variable(0, dtype)
+            total.value += x[0]
+            x[0] = total.value
+
+        keep(array := gk.to_device([2**40 + 1]), groups=1)
+        return array.to_numpy().item()
+
+    assert (kept(np.int64), kept(np.int32)) == (2**40 + 1, 1)
+    with pytest.raises(TypeError, match=r"holds int32 and was given int64; give k\.variable a dtype"):
+        kept(None)
+
+
 @pytest.mark.quick
 def test_numbers_given_as_arguments(backend):
     @gk.kernel(group_size=1)

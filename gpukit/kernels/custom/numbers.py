@@ -17,6 +17,7 @@ type Scalar = bool | int | float | np.bool_ | np.number[Any]
 type Operand = Number | Scalar
 
 _TYPES = {each.numpy: each for each in (BOOL, I32, U32, I64, U64, F32, F64)}
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 # A parameter that is always zero. No shader language has a literal for infinity or NaN, so this hides their bits.
 ZERO = "nought"
 
@@ -65,9 +66,28 @@ def common_type(*operands: Operand) -> Type:
     strong = [of.numpy for of, each in zip(types, operands, strict=True) if not _is_weak(each)]
     if strong and (of := register_type(np.result_type(*strong))).kind != "b":
         weak = filter(_is_weak, operands)
-        if of.kind == "f" or all(isinstance(each, int) and _holds(of, each) for each in weak):
+        if of.kind == "f" or all(_gives_way(each, of) for each in weak):
             return of
     return register_type(np.result_type(*(each.numpy for each in types)))
+
+
+def _gives_way(weak: Operand, of: Type) -> bool:
+    """The value of an argument is not known, so it may widen an integer. Nothing is wider than UInt64."""
+    if isinstance(weak, Number):
+        return of is U64 and weak.dtype.kind != "f"
+    return isinstance(weak, int) and _holds(of, weak)
+
+
+def _compared(ufunc: np.ufunc, operands: tuple[Operand, ...]) -> Value | None:
+    """The comparison of a UInt64 with a signed integer, which no one type holds both of. None for anything else."""
+    types = [natural_type(each) for each in operands]
+    if ufunc not in _COMPARISONS or U64 not in types or not any(of.kind == "i" for of in types):
+        return None
+    values = [as_value(each, of if of is U64 else I64) for each, of in zip(operands, types, strict=True)]
+    at = 1 - types.index(U64)
+    if_negative = bool(ufunc(-1, 0) if at == 0 else ufunc(0, -1))
+    by_bits, is_negative = UFUNCS[ufunc].formula(*(each.cast(U64) for each in values)), values[at] < 0
+    return is_negative | by_bits if if_negative else ~is_negative & by_bits
 
 
 def as_value(operand: Operand, of: Type) -> Value:
@@ -136,6 +156,8 @@ class Number(NDArrayOperatorsMixin):
         operands = tuple(each[()] if isinstance(each, np.ndarray) else each for each in operands)
         if ufunc is np.power and type(operands[1]) is int and operands[1] == 2:
             ufunc, operands = np.square, operands[:1]
+        if (outcome := _compared(ufunc, operands)) is not None:
+            return Number(self._trace, outcome)
         (kinds, formula), of = UFUNCS[ufunc], common_type(*operands)
         if kinds == "f" and of.kind in "iu" and ufunc is not np.power:
             of = F64

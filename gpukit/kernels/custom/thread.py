@@ -14,7 +14,7 @@ from gpukit.kernels.custom.lines import user_line
 from gpukit.kernels.custom.numbers import Number, Operand, as_value, common_type, exact_type, natural_type, stored_value
 from gpukit.kernels.custom.trace import Check, Trace
 from gpukit.shader.ir import Memory
-from gpukit.shader.types import BOOL, I32, U32, Type
+from gpukit.shader.types import BOOL, I32, U32
 from gpukit.shader.values import Value, constant, parameter
 
 GROUPS = parameter("all_groups")
@@ -23,9 +23,10 @@ GROUPS = parameter("all_groups")
 class Variable:
     """A register of each thread. Read and assign its `value`."""
 
-    __slots__ = ("_block", "_register", "_trace", "_type")
+    __slots__ = ("_block", "_is_guessed", "_register", "_trace", "_type")
 
-    def __init__(self, trace: Trace, initial: Operand, of: Type) -> None:
+    def __init__(self, trace: Trace, initial: Operand, dtype: DTypeLike | None) -> None:
+        of, self._is_guessed = natural_type(initial) if dtype is None else exact_type(dtype), dtype is None
         self._trace, self._block, self._type = trace, trace.block, of
         self._register = trace.variable(stored_value(initial, of, "the variable"))
 
@@ -40,6 +41,9 @@ class Variable:
     @value.setter
     def value(self, number: Operand) -> None:
         self._block.require_open("a variable")
+        given, own = natural_type(number), self._type
+        if self._is_guessed and given.kind in "iu" and own.kind in "iu" and given.bits > own.bits:
+            raise TypeError(f"the variable holds {own.numpy} and was given {given.numpy}; give k.variable a dtype")
         self._register.set(stored_value(number, self._type, "the variable"))
 
 
@@ -66,7 +70,7 @@ class Thread:
 
     def variable(self, initial: Operand, dtype: DTypeLike | None = None) -> Variable:
         """A number that blocks and loops can change. Its dtype is by default that of `initial`."""
-        return Variable(self._trace, initial, natural_type(initial) if dtype is None else exact_type(dtype))
+        return Variable(self._trace, initial, dtype)
 
     def shared(self, shape: int | tuple[int, ...], dtype: DTypeLike, name: str | None = None) -> KernelArray:
         """Memory that the threads of one workgroup share. It starts undefined. Messages call it `name`."""

@@ -1,5 +1,6 @@
 """What goes into `upload` comes back whole, from the narrowest storage that loses nothing."""
 
+import pickle
 from datetime import date, time
 from decimal import Decimal
 
@@ -286,3 +287,9 @@ def test_repeated_names_are_refused(anywhere):
 def test_a_column_that_polars_cannot_hold_is_named(anywhere, kind):
     with pytest.raises(TypeError, match="column 'odd' is"):
         gk.upload(pa.table({"plain": [1], "odd": pa.nulls(1, kind)}))
+
+
+def test_what_is_on_a_device_says_why_it_cannot_be_pickled(simulator):
+    for resident in (gk.upload(pl.DataFrame(DATA)).head(), gk.sparse.upload(([1], [0], [0, 1]), shape=(1, 1))):
+        with pytest.raises((TypeError, pl.exceptions.ComputeError), match="on simulator cannot be pickled"):
+            pickle.dumps(resident)

@@ -57,6 +57,11 @@ class Matrix:
             f"format={self.format!r}, backend={self.backend!r})"
         )
 
+    def __getstate__(self) -> object:
+        if self.backend != "cpu":
+            raise TypeError(f"a matrix on {self.backend} cannot be pickled; pickle its source, and upload that again")
+        return super().__getstate__()
+
     @cached_property
     def T(self) -> "Matrix":
         """The transpose. It is built on first use, and its layout is chosen afresh."""

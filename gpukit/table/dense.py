@@ -29,7 +29,8 @@ def dense(data: Any, name: str) -> np.ndarray[Any, Any]:
     elif isinstance(data, pl.DataFrame):
         for series in data.iter_columns():
             _check(series, f"column {series.name!r} of {name}")
-    return np.asanyarray(data)
+    array: np.ndarray[Any, Any] = np.asanyarray(data)
+    return array
 
 
 def _check(series: pl.Series, name: str) -> None:

@@ -1,7 +1,7 @@
 """A table on one device."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Never
 
 import polars as pl
 
@@ -41,7 +41,7 @@ def _is_row_count(query: Query) -> bool:
 class Prepared(NamedTuple):
     plan: Plan
     reader: Reader
-    count: Query | None = None  # the query, if all that it gives is a number of rows
+    counting: Query | None = None  # the query, if all that it gives is a number of rows
 
 
 class Source(Scannable[Prepared]):
@@ -49,6 +49,9 @@ class Source(Scannable[Prepared]):
         self._tiers: Tiers | None = tiers
         self.device = tiers.encoded.device
         super().__init__(schema, tiers.encoded.rows + tiers.fresh_rows, self.device.backend, self.device.name)
+
+    def __reduce__(self) -> Never:
+        raise TypeError(f"a table on {self.backend} cannot be pickled; collect() it, and upload the frame again")
 
     @staticmethod
     def of(frame: pl.DataFrame, device: Device) -> "Source":
@@ -129,9 +132,9 @@ class Source(Scannable[Prepared]):
             return False
 
     def run(self, prepared: Prepared, recorder: Recorder) -> pl.DataFrame:
-        plan, reader, count = prepared
-        if count and ledger.is_guarded():  # metadata, which the guard lets through
-            counts, queue = self.store(count, recorder), self.device.queue(recorder)
+        plan, reader, counting = prepared
+        if counting and ledger.is_guarded():  # metadata, which the guard lets through
+            counts, queue = self.store(counting, recorder), self.device.queue(recorder)
             return to_frame({name: decode(queue, counts, name, metadata=True) for name in counts.columns}, counts.rows)
         with turn(self.device):
             frame = reader.run(plan.run, recorder)

@@ -1,11 +1,14 @@
 """Interruptions, threads, forks and lost devices: none may hang, abort or give a wrong answer."""
 
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from threading import Event, Timer, main_thread
 
 import numpy as np
 import polars as pl
@@ -14,7 +17,7 @@ from conftest import find_device
 from oracle import assert_same
 
 import gpukit as gk
-from gpukit.backends import discovery, ledger
+from gpukit.backends import discovery, ledger, threads
 
 pytestmark = pytest.mark.usefixtures("own_memory")
 x, row = pl.col("x"), pl.int_range(20_000)
@@ -53,6 +56,32 @@ def test_an_interruption_at_any_copy_leaves_all_in_order(device, monkeypatch, li
         agrees(table, frame)
         assert device.memory.used <= used
     assert stop > 3
+
+
+@contextmanager
+def ctrl_c_before(release):
+    """The block waits until `release` is called, which is after it has been interrupted, or else as a last resort."""
+    timers = Timer(0.2, signal.pthread_kill, (main_thread().ident, signal.SIGINT)), Timer(30, release)
+    for timer in timers:
+        timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+        assert not timers[1].finished.is_set()
+    finally:
+        timers[1].cancel()
+        release()
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="there are no signals to threads")
+def test_ctrl_c_is_heard_while_a_device_or_a_thread_is_awaited():
+    from gpukit.backends import wgpu
+
+    promise, done = wgpu.wgpu.GPUPromise("never kept", None), Event()
+    with ctrl_c_before(promise._thread_event.set):
+        wgpu._wait(promise)
+    with ctrl_c_before(done.set):
+        threads.on_each(lambda is_slow: is_slow and done.wait(), [False, True])
 
 
 @pytest.mark.parametrize("limit", [None, 150_000])

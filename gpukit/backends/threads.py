@@ -9,6 +9,8 @@ from functools import cache
 _THREADS = min(12, os.cpu_count() or 1)
 # Threads start only when they are needed, and each waits on a device.
 _DEVICE_THREADS = 64
+# Polars' handler of Ctrl-C has the system resume any wait that has no time limit.
+PATIENCE = 0.1
 
 
 @cache
@@ -17,13 +19,20 @@ def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="gpukit")
 
 
+def _results[R](futures: Sequence[Future[R]]) -> list[R]:
+    """Or the first one's error, with no wait for those after it."""
+    while True:
+        done, running = wait(futures, PATIENCE, "FIRST_EXCEPTION")
+        if not running or any(map(Future.exception, done)):
+            return [future.result() for future in futures]
+
+
 def parallel_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if len(items) < 2:
         return [function(item) for item in items]
     futures = [_pool(_THREADS, os.getpid()).submit(function, item) for item in items]
     try:
-        wait(futures, return_when="FIRST_EXCEPTION")
-        return [future.result() for future in futures]
+        return _results(futures)
     finally:
         wait([future for future in futures if not future.cancel()])
 
@@ -32,7 +41,9 @@ def on_each[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """All at once, for work on several devices, which may itself use `parallel_map`. The caller takes the first."""
     futures = [_pool(_DEVICE_THREADS, os.getpid()).submit(function, item) for item in items[1:]]
     try:
-        return [function(items[0]), *map(Future.result, futures)]
-    finally:
+        return [function(items[0]), *_results(futures)]
+    except Exception:  # after Ctrl-C, the other devices end their work unheeded
         wait([future for future in futures if not future.cancel()])
+        raise
+    finally:
         futures.clear()  # or an error's traceback would hold them, and the items, in a cycle

@@ -21,6 +21,7 @@ from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from gpukit.backends import ledger
 from gpukit.backends.device import Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
+from gpukit.backends.threads import PATIENCE
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, GpukitError, KernelError, NoDeviceError, TransferError
 from gpukit.run import Recorder
@@ -251,13 +252,20 @@ class _WgpuQueue(Queue):
         for (handle, offset, nbytes), at in zip(ranges, starts, strict=True):
             encoder.copy_buffer_to_buffer(handle, offset, target, at, padded(nbytes, 4))
         self.device.submit(encoder)
-        target.map_async("READ_NOSYNC").sync_wait()
+        _wait(target.map_async("READ_NOSYNC"))
         seconds, data = perf_counter() - start if dispatches else 0.0, np.frombuffer(target.read_mapped(), np.uint8)
         parts = [data[at : at + nbytes] for (_, _, nbytes), at in zip(ranges, starts, strict=True)]
         if timed:
             first, last = parts.pop().view(np.uint64).tolist()
             seconds = min(seconds, max(0, last - first) * self.device.tick_seconds)
         return parts, seconds
+
+
+def _wait(promise: Any) -> None:
+    """`sync_wait` alone has no time limit, and so would not hear Ctrl-C."""
+    while not promise._thread_event.wait(PATIENCE):
+        pass
+    promise.sync_wait()
 
 
 def _encode(compute: Any, dispatches: list[tuple[Any, Any, int]]) -> None:

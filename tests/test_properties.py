@@ -18,7 +18,7 @@ import gpukit as gk
 EFFORT = int(os.environ.get("PROPERTY_EFFORT", "1"))
 # The only reasons for which these queries may leave the device.
 LIMITS = ("64 bits", "nanoseconds of a literal", "only Polars can tell", "fails on some value")
-CANNOT_APPLY = ("'histogram' cannot apply", "too many to give each a bin")
+CANNOT_APPLY = ("'histogram' cannot apply", "too many to give each a bin", "the groups' states would take")
 
 
 def hold(frame, query, **comparison):

@@ -25,6 +25,9 @@ QUERIES = {
     "standardised in groups": lambda t: t.with_columns(((x - x.mean()) / x.std()).over("k")),
     "several partitions": lambda t: t.select(a=n.sum().over("k"), b=pl.len().over("s", "wide"), c=n.max().over(n // 9)),
     "ranked values": lambda t: t.select(a=x.median().over("s"), b=n.n_unique().over("k"), c=col("s").last().over("k")),
+    "beside unused bins": lambda t: t.filter(k > 0).select(
+        a=(n > 90).min().over(k * 3), b=(n > 90).min().over("wide"), c=col("s").min().over(k * 3).str.contains("a")
+    ),
     "beside rows": lambda t: t.select("k", total=n.sum()),
     "in a filter": lambda t: t.filter(k > 1).filter(x > x.mean().over("s")).filter(n < n.max()),
     "in an aggregate": lambda t: t.select((x - x.mean()).abs().mean(), n.filter(n > n.mean()).len()),

@@ -119,7 +119,8 @@ class Grouping:
             terms[_USED] = truth(self._is_used)
         self._group_rows = states.count(TRUE) if query.binned == "single" else None
         self._key_columns = probing.key_columns(keys) if query.binned else {}
-        self.results, self._states = Results(terms, bindings, stored=stored), states
+        exists = self._is_used if query.binned else TRUE
+        self.results, self._states = Results(terms, bindings, exists, stored=stored), states
         self._sized: dict[int, _Sized] = {}
         self._selection: Selection | None = None
         self.scan = TableScan(lowering)

@@ -25,19 +25,19 @@ class _Result(NamedTuple):
     validity: Output | None
 
     @staticmethod
-    def of(term: Term, bindings: Bindings, *, stored: bool) -> "_Result":
+    def of(term: Term, bindings: Bindings, exists: Value, *, stored: bool) -> "_Result":
         validity = None if term.valid is TRUE else Output(term.valid, 1)
         if term.upper is not None:
             if stored:
                 raise UnsupportedError(f"{term.dtype} values that may need more than 64 bits cannot stay on the device")
             return _Result(term, Output(term.code, 64), Output(term.upper, 64), validity)
         if term.encoding.dictionary is not None:
-            bits = narrowest(0, term.high)[0]
+            term, bits = term._replace(code=exists.select(term.code, 0)), narrowest(0, term.high)[0]
         elif stored and not (term.dtype.is_float() and term.encoding.offset is None):
             term = bindings.coded(term)
             bits = 1 if term.dtype == pl.Boolean else narrowest(0, term.high - (term.encoding.offset or 0))[0]
             of = term.code.type if bits == 1 else UNSIGNED[max(bits, 32)]
-            term = term._replace(code=term.valid.select(term.code.cast(of), 0))
+            term = term._replace(code=(exists & term.valid).select(term.code.cast(of), 0))
         else:
             term = bindings.plain(term)
             bits = 1 if term.dtype == pl.Boolean else 8 * PHYSICAL[type(term.dtype)].itemsize
@@ -54,11 +54,14 @@ class _Result(NamedTuple):
 
 
 class Results:
-    """Some terms, each under a number of the caller's."""
+    """Some terms, each under a number of the caller's.
 
-    def __init__(self, terms: Mapping[int, Term], bindings: Bindings, *, stored: bool) -> None:
+    A lookup has a row for every bin. Where no group `exists`, the terms may be past their bounds, so zero is stored.
+    """
+
+    def __init__(self, terms: Mapping[int, Term], bindings: Bindings, exists: Value = TRUE, *, stored: bool) -> None:
         self.stored = stored
-        self._results = {index: _Result.of(term, bindings, stored=stored) for index, term in terms.items()}
+        self._results = {index: _Result.of(term, bindings, exists, stored=stored) for index, term in terms.items()}
         parts = (part for each in self._results.values() for part in (each.codes, each.upper, each.validity))
         self.outputs = tuple(dict.fromkeys(part for part in parts if part))
         self._masks = {each.validity for each in self._results.values()} - {

@@ -193,3 +193,12 @@ def test_a_cast_fails_only_for_rows_that_the_join_keeps(simulator):
 def test_groups_may_be_joined_by_polars(simulator):
     run = check_both(FACTS, UNIQUE, lambda a, b: a.group_by("k").len().join(b, on="k", how="full"))
     assert not run.fallbacks
+
+
+def test_the_uses_of_a_shared_sub_plan_break_its_ties_alike(simulator):
+    def query(t):
+        top = t.group_by("k").len().sort("len").head(9)
+        return top.join(t.join(top, on="k", how="semi"), on="k", how="anti")
+
+    with gk.Config(strategy="hash"):
+        check(pl.DataFrame({"k": range(40)}), query)

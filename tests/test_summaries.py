@@ -112,3 +112,29 @@ def test_one_failing_query_fails_collect_all(simulator):
     table = gk.upload(FRAME)
     with pytest.raises(pl.exceptions.InvalidOperationError):
         pl.collect_all([table.select(pl.len(), col("k").sum()), table.select(col("n").cast(pl.Int8).max())])
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        col("s").value_counts(normalize=True).struct.unnest(),
+        col("k").value_counts(sort=True).head(3),
+        col("x").hist(bin_count=4, include_breakpoint=True).struct.unnest(),
+    ],
+)
+def test_fields_and_slices_of_a_tally(simulator, part):
+    check(FRAME, lambda t: t.select(part), ordered=False)
+    check(FRAME, lambda t: t.select(part).sort(pl.all()))
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        lambda t: t.select(col("k").value_counts().struct.unnest(), rows=pl.len()),
+        lambda t: t.filter("flag").select(col("k").unique(), twice=col("k").unique() * 2),
+        lambda t: t.group_by("n").len().select(col("len").value_counts().struct.unnest()),
+    ],
+)
+def test_values_in_any_order_stay_beside_each_other_in_a_fallback(simulator, query):
+    with gk.Config(strict=False):
+        check(FRAME, query, ordered=False)

@@ -79,7 +79,8 @@ class Program:
             self._select()
         names = [f"out{position}" for position in range(len(outputs))]  # a user's name could read as a pattern
         columns = [self._expression(index).alias(name) for name, (_, index) in zip(names, outputs, strict=True)]
-        if not all(index in inputs or query.nodes[index].op == "hist" for _, index in outputs):
+        computed = [at for at in query.needed((at for _, at in outputs), stop=inputs) if at not in inputs]
+        if computed and not any(query.nodes[at].op in FINISHES for at in computed):
             self._steps.append(methodcaller("with_columns", columns))  # so constants take the length of the frame
             columns = list(map(pl.col, names))
         self._steps.append(methodcaller("select", columns))

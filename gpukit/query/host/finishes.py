@@ -39,4 +39,9 @@ def _quantiles(*values: pl.Expr) -> pl.Expr:
 
 
 # Each takes the operands and then the options.
-FINISHES: dict[str, Callable[..., pl.Expr]] = {"value_counts": _value_counts, "hist": _hist, "quantiles": _quantiles}
+FINISHES: dict[str, Callable[..., pl.Expr]] = {
+    "value_counts": _value_counts,
+    "hist": _hist,
+    "quantiles": _quantiles,
+    "slice": pl.Expr.slice,
+}

@@ -25,6 +25,7 @@ from gpukit.query.translate.steps import Steps
 IR_VERSION = (16, 2)
 # Nodes that hand rows on without working on them.
 _PASSIVE = frozenset({"Cache", "Union", "HConcat", "Sink", "SimpleProjection"})
+_SHARED_ORDER = "several expressions use the same `value_counts`, `unique` or `mode`, and must see one order"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,15 @@ def replace(visitor: Any, node: int, frame: pl.DataFrame) -> None:
 
 def chain(visitor: Any, source: Any, path: list[int], query: pl.LazyFrame, provider: Provider) -> Chain:
     """Translate upward from a scan."""
-    climber, steps = Climber(visitor, source, query, provider), Steps(visitor, source, query.explain)
+    climber = Climber(visitor, path[-1], source, query, provider)
+    found = _climbed(visitor, climber, Steps(visitor, source, query.explain), path)
+    if not (shared := climber.shared.expressions):
+        return found
+    stages = [stage for stage in found.stages if all(stage.node in nodes for nodes in shared)]
+    return Chain(stages, found.obstacle or (None if stages else _SHARED_ORDER))
+
+
+def _climbed(visitor: Any, climber: Climber, steps: Steps, path: list[int]) -> Chain:
     stages: list[Stage] = []
     groups: Stage | None = None  # the last, if only row-wise steps follow it
 
@@ -86,7 +95,7 @@ def chain(visitor: Any, source: Any, path: list[int], query: pl.LazyFrame, provi
 def whole(visitor: Any, resident: Any, query: pl.LazyFrame, provider: Provider) -> Stage:
     """All of a plan, as a query whose result can stay on the device of a table that it reads."""
     root = visitor.get_node()
-    steps = Climber(visitor, resident, query, provider).whole(root)
+    steps = Climber(visitor, root, resident, query, provider).whole(root)
     return Stage(root, steps.stored_query(), steps.sources)
 
 

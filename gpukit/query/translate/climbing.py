@@ -9,7 +9,7 @@ import polars as pl
 from gpukit.errors import UnsupportedError
 from gpukit.query.plan import Query
 from gpukit.query.resident.catalog import Resident
-from gpukit.query.translate import joins
+from gpukit.query.translate import joins, sharing
 from gpukit.query.translate.leaves import frame_of, source_of, view_of
 from gpukit.query.translate.steps import Steps
 from gpukit.query.translate.windows import MAX_LOOKUPS
@@ -42,7 +42,8 @@ class Provider(Protocol):
 
 
 class Climber:
-    def __init__(self, visitor: Any, resident: Any, query: pl.LazyFrame, provider: Provider) -> None:
+    def __init__(self, visitor: Any, root: int, resident: Any, query: pl.LazyFrame, provider: Provider) -> None:
+        self.shared = sharing.find(visitor, root, query.explain)
         self._visitor, self._resident, self._query, self._provider = visitor, resident, query, provider
         self._joins, self._lacks_validation = 0, False
 
@@ -59,6 +60,8 @@ class Climber:
         if kind == "Union":
             return self._union(steps, below, node, view)
         steps.add(node, view)
+        if node in self.shared.ordered:
+            steps.order_groups()
         return steps
 
     def _join(self, steps: Steps, below: int, node: int, view: Any) -> Steps:

@@ -98,10 +98,7 @@ class Expressions:
         return self.nodes.setdefault(Node(*fields), len(self.nodes))
 
     def view(self, expression: int) -> Any:
-        try:
-            return functions.regular(self._visitor.view_expression(expression))
-        except (NotImplementedError, ValueError, OverflowError, pl.exceptions.PanicException) as error:
-            raise UnsupportedError(f"Polars does not describe one of the expressions: {error}") from None
+        return functions.view_of(self._visitor, expression)
 
     def _translate(self, expression: int, guards: tuple[int, ...], depth: int = 0) -> Expression:
         """`guards` are the conditions under which Polars evaluates it."""

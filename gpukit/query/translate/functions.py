@@ -43,7 +43,11 @@ class Function(NamedTuple):
     input: list[int]
 
 
-def regular(view: Any) -> Any:
+def view_of(visitor: Any, expression: int) -> Any:
+    try:
+        view = visitor.view_expression(expression)
+    except (NotImplementedError, ValueError, OverflowError, pl.exceptions.PanicException) as error:
+        raise UnsupportedError(f"Polars does not describe one of the expressions: {error}") from None
     data = getattr(view, "function_data", ())
     return view if isinstance(data, tuple) else Function((data,), view.input)
 

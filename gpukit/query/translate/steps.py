@@ -9,9 +9,8 @@ from gpukit.errors import UnsupportedError
 from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.host.finishes import FINISHES
 from gpukit.query.plan import Query
-from gpukit.query.translate import reductions, scalars, windows
+from gpukit.query.translate import reductions, scalars, tallies, windows
 from gpukit.query.translate.expressions import CONSTANT, Expression, Expressions
-from gpukit.query.translate.tallies import TALLIES
 
 # Each is a plan around the one before.
 MAX_QUERIES = 64
@@ -48,6 +47,11 @@ class Steps:
     def is_aggregate(self) -> bool:
         """Whether it ends in the one row of an aggregate without keys."""
         return self._query.keys == () and not self._query.slice
+
+    def order_groups(self) -> None:
+        """If it ends in groups, they come in the same order under every strategy and on every run."""
+        if self._query.keys and not self._query.ordered:
+            self._query = self._query._replace(ordered="first")
 
     def absorb(self, other: "Steps", *, takes_rows: bool) -> None:
         """After a join."""
@@ -221,6 +225,9 @@ class Steps:
         self._select({each.output_name: each.node for each in view.expr})
 
     def _select(self, expressions: dict[str, int]) -> None:
+        if parts := tallies.parse(self._visitor, expressions):
+            self._tally(parts)
+            return
         if len(expressions) == 1 and self._select_reshaped(*next(iter(expressions.items()))):
             return
         selected = {name: self.expressions.translate(each) for name, each in expressions.items()}
@@ -238,7 +245,7 @@ class Steps:
             self.expressions.columns = {name: self.expressions.per_row(each) for name, each in selected.items()}
 
     def _select_reshaped(self, name: str, expression: int) -> bool:
-        """A column that is selected alone may be made distinct, sorted, cut to its top or tallied."""
+        """A column that is selected alone may be made distinct, sorted or cut to its top."""
         view = self.expressions.view(expression)
         if reductions.function_name(view) == "unique":
             self._select({name: view.input[0]})
@@ -250,15 +257,15 @@ class Steps:
             self._query = self._query._replace(
                 order=order, slice=None if ranking.length is None else (0, ranking.length)
             )
-        elif tally := TALLIES.get(reductions.function_name(view)):
-            dtype = self._visitor.get_dtype(expression)
-            self._select({name: view.input[0]})
-            self.make_way()
-            key, result = tally(self.expressions, view, dtype, self.expressions.columns[name])
-            self._query, self.expressions.columns = self._query._replace(keys=(key,)), {name: result}
         else:
             return False
         return True
+
+    def _tally(self, parts: dict[str, tallies.Part]) -> None:
+        self._select({name: part.view.input[0] for name, part in parts.items()})
+        self.make_way()
+        key, self.expressions.columns = tallies.counted(self.expressions, parts)
+        self._query = self._query._replace(keys=(key,))
 
     def _groupby_node(self, view: Any) -> None:
         if view.apply or view.options.dynamic or view.options.rolling or not view.keys:

@@ -1,0 +1,72 @@
+"""Polars computes a repeated part of a plan once, so all its uses see one order, even an arbitrary one."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from gpukit.errors import UnsupportedError
+from gpukit.query.translate import functions, reductions
+from gpukit.query.translate.leaves import view_of
+
+# Steps whose result is the same set of rows in whatever order their input comes.
+_BLIND_TO_ORDER = frozenset({"Cache", "Filter", "HStack", "Join", "Select", "SimpleProjection", "Union"})
+_IN_ANY_ORDER = frozenset({"value_counts", "unique", "mode"})
+_OPERANDS = {
+    "Agg": ["arguments"],
+    "BinaryExpr": ["left", "right"],
+    "Cast": ["expr"],
+    "Filter": ["input", "by"],
+    "Function": ["input"],
+    "Gather": ["expr", "idx"],
+    "Slice": ["input"],
+    "SortBy": ["expr", "by"],
+    "Ternary": ["predicate", "truthy", "falsy"],
+}
+
+
+class Shared(NamedTuple):
+    # Each use of a shared sub-plan is computed anew here. These nodes' rows need a fixed order, if the uses are to agree.
+    ordered: set[int]
+    # Once any node is replaced, Polars no longer shares expressions. For each that it must, the nodes from there up.
+    expressions: list[tuple[int, ...]]
+
+
+def find(visitor: Any, root: int, describe: Callable[[], str]) -> Shared:
+    """`describe` gives the plan as text, with the shared expressions that the IR leaves out."""
+    shared, seen = Shared(set(), []), set()
+    pending: list[tuple[tuple[int, ...], bool, bool]] = [((root,), False, False)]
+    while pending:
+        path, is_cached, order_shows = pending.pop()
+        if (state := (path[0], is_cached, order_shows)) in seen:
+            continue
+        seen.add(state)
+        try:
+            view = view_of(visitor, path[0])
+        except UnsupportedError:
+            view = None
+        kind = type(view).__name__
+        if is_cached and (order_shows or _is_sliced(view)):
+            shared.ordered.add(path[0])
+        is_repeated = kind in ("Select", "HStack") and _count_unordered(visitor, visitor.get_exprs()) > 1
+        if is_repeated and "__POLARS_CSER" in describe():
+            shared.expressions.append(path)
+        order_shows |= is_cached and kind not in _BLIND_TO_ORDER
+        pending += [((each, *path), is_cached or kind == "Cache", order_shows) for each in visitor.get_inputs()]
+    return shared
+
+
+def _is_sliced(view: Any) -> bool:
+    kind = type(view).__name__
+    return bool(view.options.slice if kind == "GroupBy" else kind == "Distinct" and view.options[-1])
+
+
+def _count_unordered(visitor: Any, expressions: list[Any]) -> int:
+    """How often they call a function whose values come in any order."""
+    count, pending = 0, [each.node for each in expressions]
+    for expression in pending:
+        with suppress(UnsupportedError):
+            view = functions.view_of(visitor, expression)
+            count += reductions.function_name(view) in _IN_ANY_ORDER
+            for name in _OPERANDS.get(type(view).__name__, ()):
+                pending += operands if isinstance(operands := getattr(view, name), list) else [operands]
+    return count

@@ -88,3 +88,7 @@ def test_tpch_prices_stay_in_64_bits_and_need_no_division(backend):
     body = source.partition("reduce_in_workgroup")[2]
     assert body
     assert not [line for line in body.splitlines() if "f64" in line or (" / " in line and "64" in line)]
+
+
+def test_extremes_past_64_bits(backend):
+    check(LARGE, lambda t: t.group_by("a").agg(low=(a * b).min(), high=(a * b).max()), ordered=False)

@@ -93,7 +93,7 @@ def test_questions_about_flights(client, where, tmp_path):
 
 def test_what_a_device_cannot_do_stays_on_its_worker(table):
     def query(t):
-        return t.select((n.cast(pl.Int128) * 10**20).max())
+        return t.select((n.cast(pl.Int128) * 10**20).abs().max())
 
     with pytest.raises(gk.UnsupportedError, match="128"):
         query(table).collect()

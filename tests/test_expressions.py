@@ -319,7 +319,7 @@ def test_slices_and_projections(backend, query):
         a.cum_sum(),
         a - a.mean(),
         (a * 2**40).cast(pl.String),
-        a.cast(pl.Int128) * I64_MAX * 4,
+        (a.cast(pl.Int128) * I64_MAX * 4).abs(),
         v.arcsinh(),
         col("s").str.split("/"),
     ],

@@ -126,3 +126,21 @@ def test_sql(backend):
     frame = pl.DataFrame({"v": [2.5, 100.0, 0.01, None], "a": [3, -8, 0, 1]})
     check_sql(frame, "SQRT(v); SIGN(a); TRUNC(v, 1); GREATEST(a, v, 1); LEAST(a, 2); DEGREES(v); a // -3; a % -3")
     check(frame, lambda t: t.sql("SELECT LN(v) AS x, LOG(2, v) AS y, SIND(v) AS z, POW(a, v) AS w FROM self"))
+
+
+def test_signed_beside_unsigned_at_64_bits(backend):
+    frame = pl.DataFrame(
+        {"a": [-(2**63), -1, 0, 2**63 - 1, None], "b": [2**63, 2**64 - 1, 7, 2**63, 1]}, {"a": pl.Int64, "b": pl.UInt64}
+    )
+    check_each(frame, a < b, a == b, b - a, b / a, b % a, pl.max_horizontal(a, b), (a + b).cast(pl.Int64, strict=False))
+
+
+def test_replace_among_many_numbers(simulator):
+    frame = pl.DataFrame({"v": SPECIAL, "a": range(0, 14 * 10**9, 10**9)})
+    check_each(frame, v.replace([INF, -INF], None), v.replace({0.0: -0.0, NAN: 1, None: 2}), a.replace(10**9, -1))
+
+
+@pytest.mark.parametrize("expr", [pl.when(a).then(1), a.filter(a).sum(), (a > 0) // 2.5, -a.cast(pl.Int128)], ids=str)
+def test_an_operand_of_the_wrong_type_raises_as_in_polars(simulator, expr):
+    with gk.Config(strict=False):
+        check_raises_as_polars(pl.DataFrame({"a": [0, 1]}), lambda t: t.select(expr))

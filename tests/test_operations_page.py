@@ -33,7 +33,7 @@ def limits():
     return [
         "| What | At most |",
         "|---|---|",
-        f"| Entries of a table | {lower.FEW_ENTRIES:,}, or one for each row up to {tabulation.MAX_ENTRIES:,} |",
+        f"| Entries of a table | {tabulation.FEW_ENTRIES:,}, or one for each row up to {tabulation.MAX_ENTRIES:,} |",
         f"| Entries of a calendar | {tabulation.MAX_ENTRIES:,} |",
         f"| Literal exponent of an integer, in kernel code | {MAX_EXPONENT} |",
         f"| Nesting of one expression | {MAX_DEPTH} |",

@@ -217,7 +217,7 @@ def test_a_scan_is_read_by_ranges(spread, tmp_path):
         (lambda t: t.join(NAMES, how="cross").select(pl.col("name").max(), x.sum()), "cross join"),
         (lambda t: t.sort("x", maintain_order=True).with_row_index().select(pl.col("index").mean().over("k")), "sort"),
         (lambda t: pl.concat([t.filter("flag"), t.head(5)]).select(x.sum()), "concat"),
-        (lambda t: t.select(n.cast(pl.Int128) * 10**20), "128"),
+        (lambda t: t.select((n.cast(pl.Int128) * 10**20).abs()), "128"),
         (lambda t: t.select(n.cum_sum()).join(t.select(pl.col("n").cum_max()), on="n").sort("n"), "cum_"),
     ],
 )
@@ -310,7 +310,7 @@ def test_append_memory_and_free(three_anywhere, own_memory):
     assert comes_true(lambda: find_device("simulator").memory.used == 0)
 
 
-@pytest.mark.parametrize("value", [n.cast(pl.Int8), n.cast(pl.Int128) * 10**20], ids=["fails", "falls back"])
+@pytest.mark.parametrize("value", [n.cast(pl.Int8), (n.cast(pl.Int128) * 10**20).abs()], ids=["fails", "falls back"])
 def test_an_error_in_a_part_keeps_no_memory(simulator, own_memory, value):
     gc.disable()
     try:

@@ -128,3 +128,9 @@ def test_lists_keep_their_dtype(simulator, dtype):
 def test_statistics_from_sql(backend):
     columns = "count(DISTINCT v) a, median(v) b, stddev(v) c, quantile_disc(v, 0.3) d, corr(v, v % 7) e, first(s) f"
     check(ramp(100), lambda t: t.sql(f"SELECT k, {columns} FROM self GROUP BY k ORDER BY k"))
+
+
+def test_aggregates_of_the_top_of_each_group(simulator):
+    top = v.top_k(3)
+    tops = numbered([top.sum(), top.mean(), top.min(), top.sort(), v.filter(pl.lit(True)).sum()])
+    check(ramp(30), lambda t: t.group_by("k").agg(tops), ordered=False)

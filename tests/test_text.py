@@ -142,3 +142,10 @@ def test_a_new_pattern_needs_no_new_kernel(backend):
 
     assert kernels("a") == kernels("nowhere")
     assert "secret" not in "".join(kernels("a"))
+
+
+def test_hashes_bytes_and_sorted_pieces(simulator):
+    pieces, text = s.str.split(","), s.str.encode("hex").str.decode("hex").cast(pl.String)
+    check_each(
+        FRAME, s.hash(3) % 100, text, pieces.list.sort(descending=True).list.first(), pieces.list.count_matches("b")
+    )

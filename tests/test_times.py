@@ -148,3 +148,16 @@ def test_times_beyond_the_calendar_fall_back(simulator, expr):
     frame = pl.DataFrame({"v": physical(pl.Datetime("ms"), 0, 2**62 if "to_string" not in str(expr) else 2**40)})
     with gk.Config(strict=False):
         assert check_each(frame, expr).fallbacks
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Kathmandu"])
+def test_datediff_counts_boundaries(simulator, zone):
+    times = pl.Series([datetime(1969, 12, 28, 23, 50), datetime(1969, 12, 29, 0, 5), datetime(2020, 4, 1), None])
+    frame = pl.DataFrame({"a": times, "b": times[[1, 2, 0, 0]]}).select(pl.all().dt.replace_time_zone(zone))
+    parts = "year quarter month week day hour minute millisecond".split()
+    check_sql(frame, ";".join(f"DATEDIFF('{part}', a, b)" for part in parts))
+
+
+def test_a_datetime_from_its_parts_in_a_zone(simulator):
+    frame = pl.DataFrame({"a": [2, 11, 11, None], "b": [28, 7, 30, 31]})
+    check_each(frame, pl.datetime(2021, a, b, 1, 30, time_zone="America/New_York", ambiguous="latest"))

@@ -12,7 +12,7 @@ MAX_RECORD_BYTES = 256
 class Records:
     """Buffers with a record for each bin, laid out as states are added. Equal states are kept once.
 
-    A state is late if its rows read an early one, which a pass over the table must then fill first.
+    A state is late if its rows read another, which a pass over the table must then fill first.
     """
 
     def __init__(self, name: str, most_bytes: int = MAX_RECORD_BYTES) -> None:
@@ -40,10 +40,10 @@ class Records:
         return [read(name, at * parameter(f"{name}_width") + cell)[0] for cell in place]
 
     def _place(self, state: State) -> tuple[str, range]:
-        is_late = bool(self._early) and not buffers_read([state.when, *state.operand]).isdisjoint(self._early)
-        stage = self.late if is_late else self._early
+        reads = set(buffers_read([state.when, *state.operand]) if self._early else ())
+        stage = self._early if reads.isdisjoint(self._early | self.late) else self.late
         name = next(reversed(stage), None)
-        if name is None or Layout.of([*stage[name], state]).nbytes > self._most_bytes:
+        if name is None or name in reads or Layout.of([*stage[name], state]).nbytes > self._most_bytes:
             name = f"{self._name}{len(self._early) + len(self.late)}"
         stage.setdefault(name, []).append(state)
         return name, Layout.of(stage[name]).places[state]

@@ -131,7 +131,11 @@ class Lookup(NamedTuple):
 
 def literal_value(node: Node) -> Any:
     """Floats are kept as hexadecimal text, under which -0.0 differs from 0.0 and NaN equals itself."""
-    return float.fromhex(node.option) if node.option is not None and node.dtype.is_float() else node.option
+    if node.option is None:
+        return None
+    if isinstance(node.dtype, pl.List) and node.dtype.inner.is_float():  # there, only the zeros are
+        return tuple(float.fromhex(each) if isinstance(each, str) else each for each in node.option)
+    return float.fromhex(node.option) if node.dtype.is_float() else node.option
 
 
 def unsupported(op: str, *dtypes: pl.DataType) -> UnsupportedError:

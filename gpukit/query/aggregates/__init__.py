@@ -11,7 +11,8 @@ from gpukit.query.aggregates.reals import from_real, in_unit, unscaled
 from gpukit.query.aggregates.sums import real_sum, whole_sum
 from gpukit.query.lowering.arithmetic import integer
 from gpukit.query.lowering.digits import rising
-from gpukit.query.lowering.terms import Term, machine_type, truth
+from gpukit.query.lowering.exact import Exact
+from gpukit.query.lowering.terms import Term, is_wide, machine_type, truth
 from gpukit.query.plan import Node, unsupported
 from gpukit.shader.types import F64
 from gpukit.shader.values import TRUE, Value, constant
@@ -43,8 +44,14 @@ def _mean(states: Accumulator, node: Node, when: Value, term: Term) -> Term:
 def _extreme(states: Accumulator, node: Node, when: Value, operand: Term) -> Term:
     """States only rise from zero, so a minimum is the maximum of the inverted codes."""
     when &= operand.valid
+    flip = Value.__invert__ if node.op == "min" else lambda code: code
+    if is_wide(operand):
+        excess: Exact = Exact.of(states.bindings, operand) - operand.low
+        found = states.highest_words(when, [flip(word) for word in excess.in_words(2 + len(excess.above))])
+        highest = excess.from_words([flip(word) for word in found], excess.low, excess.high)
+        return (highest + int(operand.low)).term(node.dtype, states.any(when))
     term, valid = rising(states.bindings, operand), states.any(when)
-    of, flip = term.code.type, Value.__invert__ if node.op == "min" else lambda code: code
+    of = term.code.type
     if of.kind != "f":
         return term._replace(code=valid.select(flip(states.highest(when, flip(term.code))), 0), valid=valid, bits=0)
     # Both zero and all ones come back as NaN: the first loses to any number, the second wins.

@@ -1,6 +1,6 @@
 """What aggregates are made of. Each piece is asked for in terms of rows, and given for the bin `INDEX`."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import polars as pl
@@ -84,8 +84,13 @@ class Accumulator:
         """The largest of an unsigned key, or zero. Without 64-bit atomics, a word at a time."""
         if key.type is not U64 or "atomic64" in self.device.features:
             return self.records.add(State("max", when, (key,)))[0]
-        low, high = split_words(key)
-        return join_words(self.highest(when & high.eq(self.highest_so_far(when, high)), low), self.highest(when, high))
+        return join_words(*self.highest_words(when, split_words(key)))
+
+    def highest_words(self, when: Value, key: Sequence[Value]) -> list[Value]:
+        """`highest` of a key of several words, the lowest first. Each takes a pass."""
+        *lower, top = key
+        rest = self.highest_words(when & top.eq(self.highest_so_far(when, top)), lower) if lower else []
+        return [*rest, self.highest(when, top)]
 
     def highest_so_far(self, when: Value, key: Value) -> Value:
         """`highest` of a U32, for the group of a row. What uses it takes a second pass."""

@@ -27,7 +27,7 @@ _METHODS = {
     "": """eq_missing ne_missing fill_null is_null is_not_null is_nan is_not_nan is_finite is_infinite is_between:closed
         is_in:nulls_equal is_close:abs_tol,rel_tol,nans_equal to_physical replace floor ceil round:decimals,mode
         truncate:decimals round_sig_figs:digits sign sqrt cbrt exp log log1p sin cos tan cot arcsin arccos arctan
-        sinh cosh tanh arcsinh arccosh arctanh degrees radians""",
+        sinh cosh tanh arcsinh arccosh arctanh degrees radians hash:seed""",
     "str": """contains:literal,strict contains_any:ascii_case_insensitive count_matches:literal starts_with ends_with
         find:literal,strict len_bytes len_chars to_lowercase to_uppercase to_titlecase reverse escape_regex slice head
         tail strip_chars strip_chars_start strip_chars_end strip_prefix strip_suffix pad_start:fill_char
@@ -35,7 +35,8 @@ _METHODS = {
         extract_all json_path_match to_decimal:scale split:inclusive splitn:n split_exact:n,inclusive
         find_many:ascii_case_insensitive,overlapping,leftmost
         extract_many:ascii_case_insensitive,overlapping,leftmost""",
-    "list": "get:null_on_oob len contains:nulls_equal join:ignore_nulls slice min max",
+    "list": """get:null_on_oob len contains:nulls_equal join:ignore_nulls slice min max sum mean
+        sort:descending,nulls_last count_matches drop_nulls arg_min arg_max gather:null_on_oob""",
     "struct": "field:name",
     "dt": """millennium century year iso_year is_leap_year quarter month days_in_month week weekday day ordinal_day date
         time hour minute second millisecond microsecond nanosecond truncate round offset_by month_start month_end
@@ -104,6 +105,8 @@ FUNCTIONS: dict[str, Function] = {
     "format": _with("text insertions", _format),
     "str.hex_encode": Function(lambda x: x.str.encode("hex")),
     "str.base64_encode": Function(lambda x: x.str.encode("base64")),
+    "str.hex_decode": _with("strict", lambda x, strict: x.str.decode("hex", strict=strict)),
+    "str.base64_decode": _with("strict", lambda x, strict: x.str.decode("base64", strict=strict)),
     "str.extract_groups": _with("fields pattern", lambda x, pattern, **_: x.str.extract_groups(pattern)),
     "str.split_regex": _with("inclusive strict", lambda x, by, **options: x.str.split(by, literal=False, **options)),
     "str.normalize": _with("form", lambda x, form: x.str.normalize(form.upper())),

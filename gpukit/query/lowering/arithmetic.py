@@ -14,7 +14,7 @@ from gpukit.kernels import arithmetic, floats
 from gpukit.query.host.functions import options_of
 from gpukit.query.lowering import decimals
 from gpukit.query.lowering.exact import Exact
-from gpukit.query.lowering.terms import Bindings, Literal, Operand, Term, fits, limits, machine_type, validity
+from gpukit.query.lowering.terms import Bindings, Literal, Operand, Term, fits, is_wide, limits, machine_type, validity
 from gpukit.query.lowering.terms import scale_of as scale_of
 from gpukit.query.plan import Node, unsupported
 from gpukit.shader.types import F64, I32
@@ -57,6 +57,9 @@ def binary(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Ter
         raise unsupported(op, left.dtype, right.dtype)
     if op not in _RING:
         return _quotient(bindings, node, left, right)
+    if dtype == pl.Int128:  # where an Int64 meets a UInt64
+        result: Exact = _RING[op](Exact.of(bindings, left), Exact.of(bindings, right))
+        return result.term(dtype, validity(left) & validity(right))
     a, b = bindings.plain(left), bindings.plain(right)
     corners = [_RING[op](x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
     code = _RING[op](*(term.code.cast(machine_type(dtype)) for term in (a, b)))
@@ -68,6 +71,8 @@ def _quotient(bindings: Bindings, node: Node, left: Operand, right: Operand) -> 
     floored, is_quotient = node.op in ("floordiv", "mod"), node.op in ("floordiv", "trunc_int_div")
     a, b = Exact.of(bindings, left), Exact.of(bindings, right)
     result = (a.over if is_quotient else a.modulo)(b, "floor" if floored else "to_zero")
+    if is_wide(left) or is_wide(right):
+        return result.term(node.dtype, validity(left) & validity(right) & ~b.is_zero())
     x, y = bindings.plain(left), bindings.plain(right)
     if b.is_literal and b.low >= 0 and not (a.above or b.above):
         code = result.code.cast(x.code.type)
@@ -112,7 +117,7 @@ def negate(bindings: Bindings, node: Node, operand: Operand) -> Term:
     term = bindings.plain(operand)
     if term.dtype.is_float():
         return _negated(term)
-    if not (term.dtype.is_signed_integer() or isinstance(term.dtype, pl.Duration)):
+    if term.dtype == pl.Int128 or not (term.dtype.is_signed_integer() or isinstance(term.dtype, pl.Duration)):
         raise unsupported(node.op, term.dtype)
     return integer(term.dtype, -term.code, term.valid, -term.high, -term.low)
 
@@ -154,7 +159,7 @@ def _float(bindings: Bindings, node: Node, left: Operand, right: Operand) -> Ter
         right = Literal(dtype, -0.0 if op == "add" else 0.0)
     elif op in ("add", "sub") and isinstance(left, Literal) and left.value == 0:
         left = Literal(dtype, -0.0)
-    a, b = (_as_float(bindings.plain(operand), dtype) for operand in (left, right))
+    a, b = (_as_float(bindings, operand, dtype) for operand in (left, right))
     if op in _RING:
         return _operation(op, a, b)
     if op not in ("truediv", "floordiv", "mod"):
@@ -179,7 +184,11 @@ def _negated(term: Term) -> Term:
     return term._replace(code=-term.code, low=-term.high, high=-term.low)
 
 
-def _as_float(term: Term, dtype: pl.DataType) -> Term:
+def _as_float(bindings: Bindings, operand: Operand, dtype: pl.DataType) -> Term:
+    if is_wide(operand):
+        number = Exact.of(bindings, operand)
+        return Term(number.nearest_float(1), validity(operand), Encoding(dtype), float(number.low), float(number.high))
+    term = bindings.plain(operand)
     if term.dtype.is_float():
         return term
     return Term(term.code.cast(machine_type(dtype)), term.valid, Encoding(dtype), float(term.low), float(term.high))

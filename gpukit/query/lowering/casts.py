@@ -10,7 +10,7 @@ from gpukit.kernels import arithmetic, floats
 from gpukit.query.lowering import decimals
 from gpukit.query.lowering.arithmetic import integer
 from gpukit.query.lowering.exact import Exact
-from gpukit.query.lowering.terms import Bindings, Operand, Term, fits, limits, machine_type, scale_of, truth
+from gpukit.query.lowering.terms import Bindings, Operand, Term, fits, is_wide, limits, machine_type, scale_of, truth
 from gpukit.query.plan import Node, unsupported
 from gpukit.shader.types import F32, F64
 from gpukit.shader.values import TRUE, Value, bit_pattern
@@ -49,6 +49,8 @@ def cast(bindings: Bindings, node: Node, operand: Operand) -> Term:
         return _to_float(bindings, term, target)
     if source.is_float():
         result, fit = _from_float(bindings, bindings.plain(term), target, wraps=wraps)
+    elif source.is_integer() and target.is_integer() and _passes_64_bits(term, target, wraps=wraps):
+        result, fit = _converted(bindings, term, target, 1, 1, "floor")
     elif (units := _units(source, target)) is not None:
         result, fit = _converted(bindings, term, target, *units)
     elif target.is_integer() or (isinstance(target, _COUNTS) and not source.is_temporal() and not source.is_decimal()):
@@ -69,6 +71,10 @@ def lenient(bindings: Bindings, operand: Operand, dtype: pl.DataType) -> Term:
 def to_physical(bindings: Bindings, node: Node, operand: Operand) -> Term:
     term = bindings.plain(operand)
     return term._replace(encoding=Encoding(node.dtype))
+
+
+def _passes_64_bits(term: Term, target: pl.DataType, *, wraps: bool) -> bool:
+    return not fits(term.low, term.high, target) if target == pl.Int128 else is_wide(term) and not wraps
 
 
 def _units(source: pl.DataType, target: pl.DataType) -> tuple[int, int, str] | None:
@@ -96,7 +102,8 @@ def _to_float(bindings: Bindings, term: Term, target: pl.DataType) -> Term:
     of, digits = machine_type(target), scale_of(term.dtype)
     if of is F32 and term.dtype.is_decimal():
         return _to_float(bindings, bindings.plain(_to_float(bindings, term, pl.Float64())), target)
-    if term.dtype.is_decimal() and (digits > 22 or max(-term.low, term.high) > 2**53):  # it must round only once
+    is_long = term.dtype.is_decimal() and (digits > 22 or max(-term.low, term.high) > 2**53)
+    if is_long or (of is F64 and is_wide(term)):  # it must round only once
         code = Exact.of(bindings, term).nearest_float(10**digits)
         return Term(code, term.valid, Encoding(target), term.low / 10**digits, term.high / 10**digits)
     is_whole = term.encoding.offset is not None and not term.encoding.digits

@@ -5,17 +5,23 @@ from typing import Any
 
 import polars as pl
 
+from gpukit.errors import UnsupportedError
 from gpukit.query import host
+from gpukit.query.host import functions
 from gpukit.query.host.functions import options_of
 from gpukit.query.lowering import arithmetic, casts, dictionaries
-from gpukit.query.lowering.comparisons import compared, is_nan, precedes
+from gpukit.query.lowering.comparisons import compare, compared, is_nan, precedes
 from gpukit.query.lowering.exact import Exact
+from gpukit.query.lowering.tabulation import FEW_ENTRIES, size_of
 from gpukit.query.lowering.terms import Bindings, Literal, Operand, Term, is_wide, validity
 from gpukit.query.plan import Node, unsupported
 from gpukit.shader.types import U32
 from gpukit.shader.values import FALSE, TRUE, Value, constant
 from gpukit.table.arrow import TEXT
 from gpukit.table.encoding import Encoding
+
+# Each costs a row a comparison.
+_MAX_REPLACED = 32
 
 
 def when(bindings: Bindings, node: Node, condition: Operand, chosen: Operand, otherwise: Operand) -> Term:
@@ -26,6 +32,22 @@ def coalesce(bindings: Bindings, node: Node, *operands: Operand) -> Term:
     result, *others = _alike(bindings, node, *operands)
     for other in others:
         result = _select(result.valid, result, other)._replace(valid=result.valid | other.valid)
+    return result
+
+
+def replace(bindings: Bindings, node: Node, x: Operand, old: Operand, new: Operand) -> Term:
+    """A few of many numbers, such as those that stand for a missing value. A table serves the rest better."""
+    if not (isinstance(x, Term) and x.dtype.is_numeric() and size_of(x) > FEW_ENTRIES):
+        raise unsupported(node.op, x.dtype)
+    if not (isinstance(old, Literal) and isinstance(new, Literal) and isinstance(old.dtype, pl.List) and old.value):
+        raise unsupported(node.op, x.dtype)
+    if len(old.value) > _MAX_REPLACED:
+        raise UnsupportedError(f"`replace` of more than {_MAX_REPLACED} numbers does not run on the device")
+    keys = functions.constant(old.dtype.inner, old.value).cast(x.dtype, strict=False)  # type: ignore[arg-type]
+    result = x
+    for key, value in zip(keys, host.evaluate(node, [keys, old, new]), strict=True):
+        is_key = compare(bindings, Node("eq_missing", pl.Boolean()), x, Literal(x.dtype, key))
+        result = when(bindings, node, is_key, Literal(x.dtype, value), result)
     return result
 
 

@@ -64,8 +64,8 @@ class Exact:
         """The values must fit the dtype."""
         if fits(self.low, self.high, dtype):
             return Term(self.code.cast(machine_type(dtype)), valid, Encoding(dtype), self.low, self.high)
-        if not dtype.is_decimal():
-            raise UnsupportedError(f"a result may need more than 64 bits, or overflow {dtype.base_type()}")
+        if not (isinstance(dtype, pl.Decimal | pl.Int128) and max(-self.low, self.high) < 10**38):
+            raise UnsupportedError(f"a result may be too large for {dtype.base_type()}")
         return Term(self.code, valid, Encoding(dtype), self.low, self.high, upper=self.upper())
 
     def upper(self) -> Value:
@@ -109,7 +109,7 @@ class Exact:
         size = max(-self.low, self.high)
         if _length(size) == 2:
             return Exact(self.bindings, -size, size, condition.select(-self.code, self.code))
-        return self._from_words(words.negated_if(condition, self.in_words(_length(size))), -size, size)
+        return self.from_words(words.negated_if(condition, self.in_words(_length(size))), -size, size)
 
     def __abs__(self) -> Exact:
         return self.negated_if(self.is_negative()).bounded(max(self.low, -self.high, 0), max(-self.low, self.high))
@@ -140,7 +140,7 @@ class Exact:
             a, b = (-a, -b) if b.is_literal else (a.negated_if(b.is_negative()), abs(b))
         if a.above or b.above:
             length, digits = _length(a.low, a.high, b.high), -(-max(-low, high, 1).bit_length() // 32)
-            return self._from_words(
+            return self.from_words(
                 wide.rounded_quotient(a.in_words(length), b.in_words(length), digits, mode), low, high
             )
         of = I32 if max(~a.low, a.high, b.high) < 2**31 else I64
@@ -178,7 +178,7 @@ class Exact:
     def _coerced(self, other: Exact | int) -> Exact:
         return other if isinstance(other, Exact) else Exact.of(self.bindings, other)
 
-    def _from_words(self, parts: words.Words, low: int, high: int) -> Exact:
+    def from_words(self, parts: words.Words, low: int, high: int) -> Exact:
         above = words.extended(parts, _length(low, high), signed=True)[2:]
         return Exact(self.bindings, low, high, words.join_words(*parts[:2]).bitcast(I64), tuple(above))
 
@@ -189,6 +189,4 @@ class Exact:
             return self._coerced(corners[0])
         if (length := _length(*corners)) == 2:
             return Exact(self.bindings, min(corners), max(corners), op(self.code, other.code))
-        return self._from_words(
-            _IN_WORDS[op](self.in_words(length), other.in_words(length)), min(corners), max(corners)
-        )
+        return self.from_words(_IN_WORDS[op](self.in_words(length), other.in_words(length)), min(corners), max(corners))

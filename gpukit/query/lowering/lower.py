@@ -26,7 +26,7 @@ from gpukit.query.lowering import (
     transcendentals,
 )
 from gpukit.query.lowering.recall import Recall
-from gpukit.query.lowering.tabulation import MAX_ENTRIES, Tabulated
+from gpukit.query.lowering.tabulation import FEW_ENTRIES, MAX_ENTRIES, Tabulated
 from gpukit.query.lowering.terms import Bindings, Literal, Operand, Term, truth
 from gpukit.query.plan import Node, Query, literal_value, unsupported
 from gpukit.shader.types import U32
@@ -57,6 +57,7 @@ _DEFINITIONS: dict[str, Callable[..., Term]] = {
     "is_nan is_not_nan is_finite is_infinite": logic.float_test,
     "when": choices.when,
     "fill_null coalesce": choices.coalesce,
+    "replace": choices.replace,
     "clip": choices.clip,
     "min_horizontal max_horizontal": choices.extreme,
     "sum_horizontal mean_horizontal": choices.total,
@@ -78,8 +79,6 @@ _DEFINITIONS: dict[str, Callable[..., Term]] = {
 ROW_OPERATIONS = {op: function for ops, function in _DEFINITIONS.items() for op in ops.split()}
 # In one kernel. NVRTC and lavapipe each take about ten seconds for so many, on one slow core.
 MAX_OPERATIONS = 20_000
-# A table of so many entries is always worth making; a larger one only for as many rows.
-FEW_ENTRIES = 1 << 16
 
 
 class Lowering:
@@ -161,6 +160,8 @@ class Lowering:
             return _as_literal(host.evaluate(node, [literals[arg] for arg in node.args]))
         if node.op == "to_physical" and self.query.nodes[node.args[0]].dtype == pl.Categorical:
             raise unsupported(node.op, pl.Categorical())  # Polars numbers categories as it meets them
+        if node.op == "hash" and (dtype := self.query.nodes[node.args[0]].dtype) != pl.String:
+            raise unsupported(node.op, dtype)  # a category's depends on the process, and numbers are seldom few
         if self._share_a_table(node, varying):
             return self._tabulate(node, {arg: self._enumerated(arg) for arg in varying})
         if index in self._numbered and node.op == "dt.truncate":

@@ -27,6 +27,8 @@ from gpukit.table.encoding import Encoding
 
 # Every day from year 1 to 9999 fits, since tables use those for "always" and "never".
 MAX_ENTRIES = 1 << 22
+# A table of so many entries is always worth making; a larger one only for as many rows.
+FEW_ENTRIES = 1 << 16
 # To find the entries that fail, by halving. Each takes about 0.2 ms.
 _MAX_TRIALS = 128
 _LENIENT = {"strict": False, "non_existent": "null"}

@@ -117,6 +117,8 @@ class Expressions:
             op, left, right = OPERATORS[view.op], operand(view.left), operand(view.right)
             if op == "divide":  # as SQL's date parts have it
                 op = "floordiv" if dtype.is_integer() else "truediv"
+            if op == "floordiv" and self._visitor.get_dtype(view.left) == _BOOLEAN:  # Polars raises
+                raise unsupported(op, _BOOLEAN)
             if op in _ARITHMETIC and (dtype.is_temporal() or op == "truediv"):
                 types = self._visitor.get_dtype(view.left), self._visitor.get_dtype(view.right)
                 if any(each.is_temporal() for each in types):
@@ -135,6 +137,13 @@ class Expressions:
             return Expression(self.node("len", dtype), GROUPS)
         if kind == "Agg" and view.name == "item" and view.options:
             return self._only(dtype, operand(view.arguments[0], guards=self.filters))
+        if kind == "Agg" and (ranked := reductions.of_ranking(view, self.view)):
+            top, op, options = ranked
+            value = operand(top.operand, guards=self.filters)
+            if (inner := self.dtype(value.node)) == pl.Categorical and op != "list.sort":
+                raise unsupported(op, inner)  # Polars would compare the codes
+            listed = self._reduce("top_k", pl.List(inner), value, option=top[1:])
+            return self._apply(op, dtype, listed, option=options)
         if kind in ("Agg", "Function") and (found := reductions.parse(view, self.view)):
             values = [self._translate(each, self.filters, depth) for each in found.operands]
             if found.op == "quantiles":
@@ -146,13 +155,13 @@ class Expressions:
                 return Expression(self.node(*count._replace(dtype=dtype)), GROUPS)  # as SQL has them
             return self._apply("cast", dtype, value, option=mode, guards=guards if mode == "strict" else self.filters)
         if kind == "Ternary":
-            condition, sides = operand(view.predicate), [guards, guards]
+            condition, sides = self._condition(operand(view.predicate)), [guards, guards]
             if isinstance(condition.domain, tuple) and not self._keys:  # in groups, Polars evaluates both sides
                 sides = [(*guards, condition.node), (*guards, self.node("is_not_true", _BOOLEAN, (condition.node,)))]
             chosen, otherwise = operand(view.truthy, guards=sides[0]), operand(view.falsy, guards=sides[1])
             return self._apply("when", dtype, condition, chosen, otherwise)
         if kind == "Filter":
-            return self._narrow(operand(view.input), operand(view.by))
+            return self._narrow(operand(view.input), self._condition(operand(view.by)))
         if kind == "Slice":
             return self._slice(operand(view.input, guards=self.filters), *reductions.slice_of(view, self.view))
         if kind == "Function":
@@ -211,6 +220,10 @@ class Expressions:
             return self._apply("eq", dtype, rows, Expression(self.node("literal", _COUNT, (), 0), CONSTANT))
         if op == "repeat":
             return self._repeated(*map(operand, view.input))
+        if op == "dt.date_diff":
+            start, end = self._aligned(*map(operand, view.input))
+            ends = ((each.node, self.dtype(each.node)) for each in (start, end))
+            return Expression(times.boundaries(self.node, *options, *ends), _domain(op, start, end))
         option = None if op in _SPELLED_OUT else functions.checked_options(op, options, dtype)
         args = [operand(each) for each in view.input]
         if op == "drop_nulls":
@@ -226,6 +239,9 @@ class Expressions:
                 return apply(outer, dtype, apply("mul", dtype, *args[:2]), args[2])
             return apply(outer, dtype, args[0], apply("mul", dtype, *args[1:]))
         guards = guards if op in _SHIELDED else self.filters
+        if op == "datetime" and (zone := options[1]):
+            clock = self._apply(op, pl.Datetime(options[0]), *args, option=(options[0], None), guards=guards)
+            return self._apply("dt.replace_time_zone", dtype, clock, args[-1], option=(zone, "raise"), guards=guards)
         for at, each in enumerate(view.input):
             if functions.casts_operand(op, dtype, self._visitor.get_dtype(each)):
                 args[at] = self._apply("cast", dtype, args[at], option="strict", guards=guards)
@@ -269,8 +285,13 @@ class Expressions:
             self._fallible.add(index)
         return index
 
+    def _condition(self, value: Expression) -> Expression:
+        if (dtype := self.dtype(value.node)) not in (pl.Boolean, pl.Null):
+            raise UnsupportedError(f"a condition is {dtype}, and not Boolean")
+        return value
+
     def _narrow(self, value: Expression, condition: Expression) -> Expression:
-        if isinstance(value.domain, str) or condition.domain != value.domain:
+        if isinstance(value.domain, str) or condition.domain not in (value.domain, CONSTANT):
             raise UnsupportedError("this use of `filter` in an expression does not run on the device")
         return Expression(value.node, (*value.domain, condition.node))
 

@@ -21,7 +21,8 @@ def physical(value: Any, dtype: pl.DataType, describe: Callable[[], str]) -> Any
     if value is None:
         return None
     if isinstance(dtype, pl.List) and not dtype.inner.is_nested():
-        return _members(value, dtype.inner, describe)
+        members = _members(value, dtype.inner, describe)
+        return tuple(float(x).hex() if x == 0 else x for x in members) if dtype.inner.is_float() else members
     if isinstance(value, PySeries) or dtype.is_nested() or isinstance(dtype, pl.Object | pl.Unknown):
         raise UnsupportedError(f"a literal series or {dtype.base_type()} does not run on the device")
     if dtype.is_float():

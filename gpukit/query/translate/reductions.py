@@ -88,6 +88,17 @@ def ranking(view: Any, view_of: View) -> Ranking | None:
     return None
 
 
+def of_ranking(view: Any, view_of: View) -> tuple[Ranking, str, tuple[bool, ...]] | None:
+    """For an "Agg" of each group's top values: those, and the function of their list, with its options."""
+    inner, options = view_of(view.arguments[0]), tuple[bool, ...]()
+    if view.name == "implode" and (order := ranking(inner, view_of)) and order.length is None:
+        op, inner, options = "sort", view_of(order.operand), (order.descending, order.nulls_last)
+    elif (op := view.name) not in ("sum", "mean", "min", "max") or view.options:
+        return None
+    top = ranking(inner, view_of)
+    return (top, f"list.{op}", options) if top and top.length is not None else None
+
+
 def item_of(selected: list[Any], view_of: View) -> str | None:
     """The column whose `item` is all that is selected. SQL ends a scalar subquery so."""
     if len(selected) == 1 and type(view := view_of(selected[0].node)).__name__ == "Agg" and view.name == "item":

@@ -25,7 +25,7 @@ _OPERANDS = {
 
 
 class Shared(NamedTuple):
-    # Each use of a shared sub-plan is computed anew here. These nodes' rows need a fixed order, if the uses are to agree.
+    # Each use of a shared sub-plan is computed anew. For the uses to agree, these nodes' rows need a fixed order.
     ordered: set[int]
     # Once any node is replaced, Polars no longer shares expressions. For each that it must, the nodes from there up.
     expressions: list[tuple[int, ...]]

@@ -67,6 +67,20 @@ def test_a_column_of_one_value_divides_as_a_scalar(backend):
 
 
 @pytest.mark.parametrize(
+    "query",
+    [
+        lambda t: t.with_columns(w=49.0).group_by("x").agg(share=x.max() / col("w").first()),
+        lambda t: t.with_columns(w=49.0).unique("x").select(x / col("w")),
+        lambda t: pl.concat([t.with_columns(w=49.0), t.filter(k > 0).with_columns(w=49.0)]).select(x / col("w")),
+        lambda t: t.join(t.select("k").unique().with_columns(w=49.0), on="k").select(x / col("w")),
+        lambda t: t.sql("SELECT x, MAX(x) / (SELECT SUM(n) FROM self) AS share FROM self GROUP BY x"),
+    ],
+)
+def test_one_value_stays_a_scalar_through_groups_concats_and_joins(simulator, query):
+    check(FRAME, query, ordered=False, exact=True)
+
+
+@pytest.mark.parametrize(
     "expression", [n.first().over("k", order_by="x"), n.cum_sum().over("k"), n.sum().over("k", mapping_strategy="join")]
 )
 def test_other_windows_fall_back(simulator, expression):

@@ -9,7 +9,7 @@ import polars as pl
 from gpukit.errors import UnsupportedError
 from gpukit.query.plan import Query
 from gpukit.query.resident.catalog import Resident
-from gpukit.query.translate import joins, sharing
+from gpukit.query.translate import joins, scalars, sharing
 from gpukit.query.translate.leaves import frame_of, source_of, view_of
 from gpukit.query.translate.steps import Steps
 from gpukit.query.translate.windows import MAX_LOOKUPS
@@ -86,6 +86,7 @@ class Climber:
                 raise UnsupportedError("a concat of different dtypes does not run on the device")
             steps = Steps(self._visitor, self._provider.merged(stages), self._query.explain)
             steps.read(steps.source.schema)
+            scalars.mark_constants(steps.expressions, [part.query() for part in parts])
         steps.sources = (steps.source, *sources)
         steps.is_resident = any(part.is_resident for part in parts)
         steps.is_grouped = all(part.is_grouped for part in parts)

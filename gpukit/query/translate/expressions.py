@@ -125,9 +125,9 @@ class Expressions:
                     left, right = self._aligned(left, right)
                     index = times.arithmetic(self.node, op, dtype, (left.node, types[0]), (right.node, types[1]))
                     return Expression(index, _domain(op, left, right))
-            if op in scalars.DIVISIONS and dtype.is_float() and isinstance(left.domain, tuple):
+            if op in scalars.DIVISIONS and dtype.is_float() and (self._keys or isinstance(left.domain, tuple)):
                 left, right = self._aligned(left, right)
-                if self.scalars and scalars.are_scalars(self, (left if right.domain == CONSTANT else right).node):
+                if scalars.is_by_scalar(self, left.node, right.node, is_constant=right.domain == CONSTANT):
                     index = scalars.quotient(self, op, dtype, left.node, right.node)
                     return Expression(index, _domain(op, left, right))
             return self._apply(op, dtype, left, right, guards=self.filters)

@@ -10,7 +10,7 @@ import polars as pl
 
 from gpukit.errors import UnsupportedError
 from gpukit.query.plan import Lookup
-from gpukit.query.translate import windows
+from gpukit.query.translate import scalars, windows
 from gpukit.query.translate.expressions import OPERATORS
 from gpukit.query.translate.steps import Steps
 
@@ -156,8 +156,9 @@ def _look_up(own: _Side, other: _Side, how: str, test: str, *, nulls_equal: bool
         return found.node("valid_if", dtype, (value, found.node("is_not_null", _BOOLEAN, (slot,))))
 
     columns = {name: looked_up(name, at) for name, at in values.items()}
-    if not own.keys:
-        found.scalars.update(columns.values())
+    for name, at in values.items():
+        if not own.keys or (how == "inner" and at not in other.keys and scalars.are_scalars(theirs, at)):
+            found.scalars.add(columns[name])
     return columns
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gpukit.query.translate.expressions import Expressions
 
 DIVISIONS = ("truediv", "floordiv", "mod")
-_BY_GROUP = {"slot", *AGGREGATES} - {"first", "last"}
+_BY_GROUP = {"slot", *AGGREGATES} - {"first", "last", "min", "max"}
 
 
 def are_scalars(found: "Expressions", root: int) -> bool:
@@ -20,6 +20,19 @@ def are_scalars(found: "Expressions", root: int) -> bool:
     under = Query(nodes, None, (), ()).needed([root], stop=found.scalars)
     rest = (nodes[at] for at in under if at not in found.scalars)
     return all(node.op == "literal" or (node.args and node.op not in _BY_GROUP) for node in rest)
+
+
+def mark_constants(found: "Expressions", parts: list[Query]) -> None:
+    """After a concat, a column that is the same literal in every part is still one value."""
+    for name, at in found.columns.items():
+        first, *others = {part.nodes[dict(part.outputs)[name]] for part in parts}
+        if first.op == "literal" and not others:
+            found.scalars.add(at)
+
+
+def is_by_scalar(found: "Expressions", dividend: int, divisor: int, *, is_constant: bool) -> bool:
+    """Whether a division needs `quotient`. Lowering takes care of rows over a constant."""
+    return bool(found.scalars) and are_scalars(found, dividend) if is_constant else are_scalars(found, divisor)
 
 
 def quotient(found: "Expressions", op: str, dtype: pl.DataType, dividend: int, divisor: int) -> int:

@@ -149,3 +149,10 @@ def test_hashes_bytes_and_sorted_pieces(simulator):
     check_each(
         FRAME, s.hash(3) % 100, text, pieces.list.sort(descending=True).list.first(), pieces.list.count_matches("b")
     )
+
+
+def test_structs_that_are_made_from_text(simulator):
+    halves = s.str.split_exact(",", 1).struct.rename_fields(["left", "right"])
+    pieces = day.str.split("-").list.to_struct(["year", "month"])
+    check(FRAME, lambda rows: rows.select(halves, "t", pieces).unnest("s", "day"))
+    check(FRAME, lambda rows: rows.select(halves).unnest("s", separator="."))

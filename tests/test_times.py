@@ -161,3 +161,8 @@ def test_datediff_counts_boundaries(simulator, zone):
 def test_a_datetime_from_its_parts_in_a_zone(simulator):
     frame = pl.DataFrame({"a": [2, 11, 11, None], "b": [28, 7, 30, 31]})
     check_each(frame, pl.datetime(2021, a, b, 1, 30, time_zone="America/New_York", ambiguous="latest"))
+
+
+def test_a_duration_of_a_float(simulator):
+    frame = pl.DataFrame({"v": [0.1, -2.7, 1 / 3, 1e30, float("nan"), None]})
+    check_each(frame, pl.duration(minutes=v), pl.duration(days=v, time_unit="ns"))

@@ -33,11 +33,11 @@ _METHODS = {
         tail strip_chars strip_chars_start strip_chars_end strip_prefix strip_suffix pad_start:fill_char
         pad_end:fill_char zfill replace:n,literal replace_many:ascii_case_insensitive,leftmost extract:group_index
         extract_all json_path_match to_decimal:scale split:inclusive splitn:n split_exact:n,inclusive
-        find_many:ascii_case_insensitive,overlapping,leftmost
+        from_code_point find_many:ascii_case_insensitive,overlapping,leftmost
         extract_many:ascii_case_insensitive,overlapping,leftmost""",
     "list": """get:null_on_oob len contains:nulls_equal join:ignore_nulls slice min max sum mean
-        sort:descending,nulls_last count_matches drop_nulls arg_min arg_max gather:null_on_oob""",
-    "struct": "field:name",
+        sort:descending,nulls_last count_matches drop_nulls arg_min arg_max gather:null_on_oob to_struct:fields""",
+    "struct": "field:name rename_fields:names",
     "dt": """millennium century year iso_year is_leap_year quarter month days_in_month week weekday day ordinal_day date
         time hour minute second millisecond microsecond nanosecond truncate round offset_by month_start month_end
         to_string:format timestamp:time_unit cast_time_unit:time_unit combine:time_unit convert_time_zone:time_zone
@@ -107,6 +107,7 @@ FUNCTIONS: dict[str, Function] = {
     "str.base64_encode": Function(lambda x: x.str.encode("base64")),
     "str.hex_decode": _with("strict", lambda x, strict: x.str.decode("hex", strict=strict)),
     "str.base64_decode": _with("strict", lambda x, strict: x.str.decode("base64", strict=strict)),
+    "list.set_operation": _with("name", lambda x, other, name: getattr(x.list, f"set_{name}")(other)),
     "str.extract_groups": _with("fields pattern", lambda x, pattern, **_: x.str.extract_groups(pattern)),
     "str.split_regex": _with("inclusive strict", lambda x, by, **options: x.str.split(by, literal=False, **options)),
     "str.normalize": _with("form", lambda x, form: x.str.normalize(form.upper())),

@@ -146,6 +146,12 @@ def _sum(counts: list[Exact], lengths: list[int], unit: int) -> Exact:
 
 
 def duration(bindings: Bindings, node: Node, *operands: Operand) -> Term:
+    parts = zip(operands, _LENGTHS.values(), strict=True)
+    given = [(each, length) for each, length in parts if not (isinstance(each, Literal) and each.value == 0)]
+    if len(given) == 1 and given[0][0].dtype == pl.Float64 and given[0][1] >= _unit(node.dtype):
+        (count, length), real = given[0], pl.Float64()
+        product = arithmetic.binary(bindings, Node("mul", real), count, Literal(real, length / _unit(node.dtype)))
+        return casts.lenient(bindings, product, node.dtype)
     counts, valid = _whole_parts(bindings, node, operands)
     return _sum(counts, list(_LENGTHS.values()), _unit(node.dtype)).term(node.dtype, valid)
 

@@ -94,7 +94,7 @@ class Steps:
             found.columns = {name: found.columns[name] for name in names if name not in found.shared}
         elif kind == "Select" and self.is_aggregate and (name := reductions.item_of(view.expr, self.expressions.view)):
             self.expressions.columns = {view.expr[0].output_name: self.expressions.columns[name]}
-        elif kind in ("Filter", "Select", "HStack", "GroupBy", "Slice", "Sort", "Distinct", "row_index"):
+        elif kind in ("Filter", "Select", "HStack", "GroupBy", "Slice", "Sort", "Distinct", "row_index", "unnest"):
             visitor.set_node(view.input)  # expressions are typed by the schema of their input
             if self._query.keys is not None:
                 self._start_over()
@@ -183,6 +183,17 @@ class Steps:
         found = self.expressions
         index = found.node("add", count, (found.node("row_number", count), found.node("literal", count, (), offset)))
         found.columns = {name: index, **found.columns}
+
+    def _unnest_node(self, view: Any) -> None:
+        (_, names, separator), found, columns = view.function, self.expressions, {}
+        for name, at in found.columns.items():
+            if name not in names:
+                columns[name] = at
+                continue
+            for field in found.dtype(at).fields:  # type: ignore[attr-defined]
+                own = field.name if separator is None else name + separator + field.name
+                columns[own] = found.applied("struct.field", field.dtype, (at,), (field.name,), found.filters)
+        found.columns = columns
 
     def _sort_node(self, view: Any) -> None:
         self.make_way()

@@ -10,7 +10,9 @@ from typing import Any
 import polars as pl
 
 from gpukit.errors import UnsupportedError
+from gpukit.query.host.finishes import FINISHES
 from gpukit.query.plan import Query
+from gpukit.query.translate import sharing
 from gpukit.query.translate.climbing import Climber
 from gpukit.query.translate.climbing import Provider as Provider
 from gpukit.query.translate.climbing import Stage as Stage
@@ -55,7 +57,10 @@ def chain(visitor: Any, source: Any, path: list[int], query: pl.LazyFrame, provi
     """Translate upward from a scan."""
     climber = Climber(visitor, path[-1], source, query, provider)
     found = _climbed(visitor, climber, Steps(visitor, source, query.explain), path)
-    if not (shared := climber.shared.expressions):
+    # A plan that translates whole can repeat an expression of arbitrary order only as the parts of a tally.
+    last = found.stages[-1] if found.stages else None
+    is_whole = last and last.node == path[-1] and not any(node.op in FINISHES for node in last.query.nodes)
+    if is_whole or not (shared := sharing.needing_shared_expressions(visitor, path[-1], query.explain)):
         return found
     stages = [stage for stage in found.stages if all(stage.node in nodes for nodes in shared)]
     return Chain(stages, found.obstacle or (None if stages else _SHARED_ORDER))

@@ -43,7 +43,7 @@ class Provider(Protocol):
 
 class Climber:
     def __init__(self, visitor: Any, root: int, resident: Any, query: pl.LazyFrame, provider: Provider) -> None:
-        self.shared = sharing.find(visitor, root, query.explain)
+        self._in_fixed_order = sharing.in_fixed_order(visitor, root)
         self._visitor, self._resident, self._query, self._provider = visitor, resident, query, provider
         self._joins, self._lacks_validation = 0, False
 
@@ -60,7 +60,7 @@ class Climber:
         if kind == "Union":
             return self._union(steps, below, node, view)
         steps.add(node, view)
-        if node in self.shared.ordered:
+        if node in self._in_fixed_order:
             steps.order_groups()
         return steps
 

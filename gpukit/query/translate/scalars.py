@@ -16,10 +16,13 @@ _BY_GROUP = {"slot", *AGGREGATES} - {"first", "last", "min", "max"}
 
 def are_scalars(found: "Expressions", root: int) -> bool:
     """Whether it is computed from literals and from `found.scalars` alone."""
-    nodes = tuple(found.nodes)
-    under = Query(nodes, None, (), ()).needed([root], stop=found.scalars)
-    rest = (nodes[at] for at in under if at not in found.scalars)
-    return all(node.op == "literal" or (node.args and node.op not in _BY_GROUP) for node in rest)
+    nodes, pending, seen = tuple(found.nodes), {root} - found.scalars, set(found.scalars)
+    while pending:
+        seen.add(at := pending.pop())
+        if (node := nodes[at]).op in _BY_GROUP or not (node.args or node.op == "literal"):
+            return False
+        pending.update(arg for arg in node.args if arg not in seen)
+    return True
 
 
 def mark_constants(found: "Expressions", parts: list[Query]) -> None:

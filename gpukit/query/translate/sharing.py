@@ -1,8 +1,8 @@
 """Polars computes a repeated part of a plan once, so all its uses see one order, even an arbitrary one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpukit.errors import UnsupportedError
 from gpukit.query.translate import functions, reductions
@@ -24,16 +24,39 @@ _OPERANDS = {
 }
 
 
-class Shared(NamedTuple):
-    # Each use of a shared sub-plan is computed anew. For the uses to agree, these nodes' rows need a fixed order.
-    ordered: set[int]
-    # Once any node is replaced, Polars no longer shares expressions. For each that it must, the nodes from there up.
-    expressions: list[tuple[int, ...]]
+def in_fixed_order(visitor: Any, root: int) -> set[int]:
+    """Each use of a shared sub-plan is computed anew. For the uses to agree, these nodes' rows need a fixed order."""
+    found = set()
+    for path, view, is_cached, order_shows in _nodes(visitor, root) if _branches(visitor, root) else ():
+        if is_cached and (order_shows or _is_sliced(view)):
+            found.add(path[0])
+    return found
 
 
-def find(visitor: Any, root: int, describe: Callable[[], str]) -> Shared:
-    """`describe` gives the plan as text, with the shared expressions that the IR leaves out."""
-    shared, seen = Shared(set(), []), set()
+def needing_shared_expressions(visitor: Any, root: int, describe: Callable[[], str]) -> list[tuple[int, ...]]:
+    """Once any node is replaced, Polars no longer shares expressions. Gives the path up from each node that must.
+
+    Only the plan's text, from `describe`, shows whether Polars would.
+    """
+    paths = [
+        path
+        for path, view, _, _ in _nodes(visitor, root)
+        if type(view).__name__ in ("Select", "HStack") and _count_unordered(visitor, visitor.get_exprs()) > 1
+    ]
+    return paths if paths and "__POLARS_CSER" in describe() else []
+
+
+def _branches(visitor: Any, root: int) -> bool:
+    inputs = [root]
+    while len(inputs) == 1:
+        visitor.set_node(inputs[0])
+        inputs = visitor.get_inputs()
+    return bool(inputs)
+
+
+def _nodes(visitor: Any, root: int) -> Iterator[tuple[tuple[int, ...], Any, bool, bool]]:
+    """Each one's path to the root, its view, whether it is in a shared sub-plan, and whether its order shows there."""
+    seen = set()
     pending: list[tuple[tuple[int, ...], bool, bool]] = [((root,), False, False)]
     while pending:
         path, is_cached, order_shows = pending.pop()
@@ -44,15 +67,10 @@ def find(visitor: Any, root: int, describe: Callable[[], str]) -> Shared:
             view = view_of(visitor, path[0])
         except UnsupportedError:
             view = None
+        yield path, view, is_cached, order_shows
         kind = type(view).__name__
-        if is_cached and (order_shows or _is_sliced(view)):
-            shared.ordered.add(path[0])
-        is_repeated = kind in ("Select", "HStack") and _count_unordered(visitor, visitor.get_exprs()) > 1
-        if is_repeated and "__POLARS_CSER" in describe():
-            shared.expressions.append(path)
         order_shows |= is_cached and kind not in _BLIND_TO_ORDER
         pending += [((each, *path), is_cached or kind == "Cache", order_shows) for each in visitor.get_inputs()]
-    return shared
 
 
 def _is_sliced(view: Any) -> bool:

@@ -129,8 +129,7 @@ class Steps:
         outputs = tuple((f"n{index}", index) for index in needed if index in inputs)
         found = Expressions(self._visitor, {name: query.nodes[index].dtype for name, index in outputs}, self._describe)
         moved = {index: found.column(name) for name, index in outputs}
-        if self.expressions.scalars or any(node.op == "literal" for node in query.nodes):
-            found.scalars = {new for old, new in moved.items() if scalars.are_scalars(self.expressions, old)}
+        found.scalars = {new for old, new in moved.items() if scalars.are_scalars(self.expressions, old)}
         for index in needed:
             if index not in moved:
                 op, dtype, args, option, _ = query.nodes[index]

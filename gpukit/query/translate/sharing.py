@@ -8,7 +8,7 @@ from gpukit.errors import UnsupportedError
 from gpukit.query.translate import functions, reductions
 from gpukit.query.translate.leaves import view_of
 
-# Steps whose result is the same set of rows in whatever order their input comes.
+# Steps that give the same set of rows in whatever order their input comes, unless they are sliced.
 _BLIND_TO_ORDER = frozenset({"Cache", "Filter", "HStack", "Join", "Select", "SimpleProjection", "Union"})
 _IN_ANY_ORDER = frozenset({"value_counts", "unique", "mode"})
 _OPERANDS = {
@@ -69,13 +69,21 @@ def _nodes(visitor: Any, root: int) -> Iterator[tuple[tuple[int, ...], Any, bool
             view = None
         yield path, view, is_cached, order_shows
         kind = type(view).__name__
-        order_shows |= is_cached and kind not in _BLIND_TO_ORDER
+        order_shows |= is_cached and (kind not in _BLIND_TO_ORDER or _is_sliced(view))
         pending += [((each, *path), is_cached or kind == "Cache", order_shows) for each in visitor.get_inputs()]
 
 
 def _is_sliced(view: Any) -> bool:
-    kind = type(view).__name__
-    return bool(view.options.slice if kind == "GroupBy" else kind == "Distinct" and view.options[-1])
+    match type(view).__name__:
+        case "GroupBy":
+            return bool(view.options.slice)
+        case "Distinct":
+            return bool(view.options[-1])
+        case "Join":
+            return bool(view.options[2])
+        case "Union":
+            return bool(view.slice)
+    return False
 
 
 def _count_unordered(visitor: Any, expressions: list[Any]) -> int:

@@ -166,3 +166,8 @@ def test_a_datetime_from_its_parts_in_a_zone(simulator):
 def test_a_duration_of_a_float(simulator):
     frame = pl.DataFrame({"v": [0.1, -2.7, 1 / 3, 1e30, float("nan"), None]})
     check_each(frame, pl.duration(minutes=v), pl.duration(days=v, time_unit="ns"))
+
+
+def test_groups_of_more_steps_than_a_table_holds(simulator):
+    frame = pl.DataFrame({"v": [datetime(2013, 1, 1, 0, 7), datetime(2013, 1, 1, 0, 14), datetime(2016, 1, 1)]})
+    check(frame, lambda t: t.group_by(v.dt.truncate("15m")).len(), ordered=False)

@@ -141,9 +141,9 @@ class Bindings:
 
     def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         """What was made under a key, which is made now if nothing was. It must not refer to the bindings."""
-        self.found.append(key)
         if key not in self.shared:
             self.shared[key] = make()
+        self.found.append(key)
         made: T = self.shared[key]
         return made
 

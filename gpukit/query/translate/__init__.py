@@ -10,7 +10,9 @@ from typing import Any
 import polars as pl
 
 from gpukit.errors import UnsupportedError
+from gpukit.query.host.finishes import FINISHES
 from gpukit.query.plan import Query
+from gpukit.query.translate import sharing
 from gpukit.query.translate.climbing import Climber
 from gpukit.query.translate.climbing import Provider as Provider
 from gpukit.query.translate.climbing import Stage as Stage
@@ -25,6 +27,7 @@ from gpukit.query.translate.steps import Steps
 IR_VERSION = (16, 2)
 # Nodes that hand rows on without working on them.
 _PASSIVE = frozenset({"Cache", "Union", "HConcat", "Sink", "SimpleProjection"})
+_SHARED_ORDER = "several expressions use the same `value_counts`, `unique` or `mode`, and must see one order"
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,18 @@ def replace(visitor: Any, node: int, frame: pl.DataFrame) -> None:
 
 def chain(visitor: Any, source: Any, path: list[int], query: pl.LazyFrame, provider: Provider) -> Chain:
     """Translate upward from a scan."""
-    climber, steps = Climber(visitor, source, query, provider), Steps(visitor, source, query.explain)
+    climber = Climber(visitor, path[-1], source, query, provider)
+    found = _climbed(visitor, climber, Steps(visitor, source, query.explain), path)
+    # A plan that translates whole can repeat an expression of arbitrary order only as the parts of a tally.
+    last = found.stages[-1] if found.stages else None
+    is_whole = last and last.node == path[-1] and not any(node.op in FINISHES for node in last.query.nodes)
+    if is_whole or not (shared := sharing.needing_shared_expressions(visitor, path[-1], query.explain)):
+        return found
+    stages = [stage for stage in found.stages if all(stage.node in nodes for nodes in shared)]
+    return Chain(stages, found.obstacle or (None if stages else _SHARED_ORDER))
+
+
+def _climbed(visitor: Any, climber: Climber, steps: Steps, path: list[int]) -> Chain:
     stages: list[Stage] = []
     groups: Stage | None = None  # the last, if only row-wise steps follow it
 
@@ -86,7 +100,7 @@ def chain(visitor: Any, source: Any, path: list[int], query: pl.LazyFrame, provi
 def whole(visitor: Any, resident: Any, query: pl.LazyFrame, provider: Provider) -> Stage:
     """All of a plan, as a query whose result can stay on the device of a table that it reads."""
     root = visitor.get_node()
-    steps = Climber(visitor, resident, query, provider).whole(root)
+    steps = Climber(visitor, root, resident, query, provider).whole(root)
     return Stage(root, steps.stored_query(), steps.sources)
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from gpukit.errors import UnsupportedError
 from gpukit.query.plan import Query
 from gpukit.query.resident.catalog import Resident
-from gpukit.query.translate import joins
+from gpukit.query.translate import joins, scalars, sharing
 from gpukit.query.translate.leaves import frame_of, source_of, view_of
 from gpukit.query.translate.steps import Steps
 from gpukit.query.translate.windows import MAX_LOOKUPS
@@ -42,7 +42,8 @@ class Provider(Protocol):
 
 
 class Climber:
-    def __init__(self, visitor: Any, resident: Any, query: pl.LazyFrame, provider: Provider) -> None:
+    def __init__(self, visitor: Any, root: int, resident: Any, query: pl.LazyFrame, provider: Provider) -> None:
+        self._in_fixed_order = sharing.in_fixed_order(visitor, root)
         self._visitor, self._resident, self._query, self._provider = visitor, resident, query, provider
         self._joins, self._lacks_validation = 0, False
 
@@ -59,6 +60,8 @@ class Climber:
         if kind == "Union":
             return self._union(steps, below, node, view)
         steps.add(node, view)
+        if node in self._in_fixed_order:
+            steps.order_groups()
         return steps
 
     def _join(self, steps: Steps, below: int, node: int, view: Any) -> Steps:
@@ -83,6 +86,7 @@ class Climber:
                 raise UnsupportedError("a concat of different dtypes does not run on the device")
             steps = Steps(self._visitor, self._provider.merged(stages), self._query.explain)
             steps.read(steps.source.schema)
+            scalars.mark_constants(steps.expressions, [part.query() for part in parts])
         steps.sources = (steps.source, *sources)
         steps.is_resident = any(part.is_resident for part in parts)
         steps.is_grouped = all(part.is_grouped for part in parts)

@@ -144,3 +144,10 @@ def test_replace_among_many_numbers(simulator):
 def test_an_operand_of_the_wrong_type_raises_as_in_polars(simulator, expr):
     with gk.Config(strict=False):
         check_raises_as_polars(pl.DataFrame({"a": [0, 1]}), lambda t: t.select(expr))
+
+
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32])
+def test_literals_across_a_row_that_add_up_to_zero_keep_a_zeros_sign(simulator, dtype):
+    rests = [(None, 0.0), (0.0, 1.0, -1.0), (0.1, 0.2), (3e38, 3e38)]
+    sums = [pl.sum_horizontal(v, *(pl.lit(each, dtype) for each in rest)) for rest in rests]
+    check_each(pl.DataFrame({"v": pl.Series([-0.0, 0.0, None, 0.3], dtype=dtype)}), *sums)

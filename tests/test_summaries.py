@@ -138,3 +138,12 @@ def test_fields_and_slices_of_a_tally(simulator, part):
 def test_values_in_any_order_stay_beside_each_other_in_a_fallback(simulator, query):
     with gk.Config(strict=False):
         check(FRAME, query, ordered=False)
+
+
+def test_on_the_cpu_each_value_keeps_its_own_count():
+    """Polars' streaming engine pairs them wrongly, about half of the time."""
+    with gk.Config(backend="cpu"):
+        table = gk.upload(pl.DataFrame({"k": [value for value in range(1, 8) for _ in range(value)]}))
+    for _ in range(20):
+        tally = table.select(col("k").value_counts().struct.unnest()).collect()
+        assert tally["k"].to_list() == tally["count"].to_list()

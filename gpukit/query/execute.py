@@ -45,6 +45,10 @@ class _Planned:
         self.root = visitor.get_node()
         self.assignments, self.on_cpu = assign(visitor, self.query, companions, defers=self.defers)
         self.fallbacks = [reason for assignment in self.assignments for reason in assignment.fallbacks]
+        # Other engines divide a morsel of one row differently, and give each use of a `value_counts` its own order.
+        self.needs_memory = (self.assignments and LAZY_SINK not in self.fallbacks) or (
+            self.on_cpu and translate.repeating_unordered(visitor, self.root)
+        )
 
 
 class Execution:
@@ -116,9 +120,7 @@ class Execution:
         if all(assignment.query is None for assignment in assignments):
             for assignment in assignments:
                 self._await(assignment.source)
-            # Other engines divide a morsel of one row differently, and so give other answers.
-            engine = _IN_MEMORY if assignments and LAZY_SINK not in planned.fallbacks else self._usual
-            return engine.collect(query, optimizations=flags)
+            return (_IN_MEMORY if planned.needs_memory else self._usual).collect(query, optimizations=flags)
         if assignments[0].node == planned.root:
             frame = self._run(assignments[0])
             return _IN_MEMORY.collect(query, optimizations=flags) if frame is None else frame

@@ -92,7 +92,13 @@ def total(bindings: Bindings, node: Node, *values: Operand) -> Term:
         term = casts.cast(bindings, Node("cast", dtype, option="strict"), operand)
         return coalesce(bindings, add, term, zero) if ignores_nulls else term
 
-    result = _pairwise(lambda a, b: arithmetic.binary(bindings, add, a, b), [addend(each) for each in values])
+    def plus(a: Operand, b: Operand) -> Operand:
+        """A sum of literals stays one, since Polars skips adding it if it is zero."""
+        if dtype.is_float() and isinstance(a, Literal) and isinstance(b, Literal) and None not in (a.value, b.value):
+            return Literal(dtype, _cast(Literal(pl.Float64(), a.value + b.value), dtype))
+        return arithmetic.binary(bindings, add, a, b)
+
+    result = _pairwise(plus, [addend(each) for each in values])
     result = casts.lenient(bindings, result, node.dtype)
     if not is_mean:
         return result

@@ -22,6 +22,7 @@ from gpukit.query.translate.leaves import frame_at as frame_at
 from gpukit.query.translate.leaves import inputs as inputs
 from gpukit.query.translate.leaves import scans as scans
 from gpukit.query.translate.leaves import view_of
+from gpukit.query.translate.sharing import repeating_unordered as repeating_unordered
 from gpukit.query.translate.steps import Steps
 
 IR_VERSION = (16, 2)

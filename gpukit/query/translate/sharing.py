@@ -38,12 +38,17 @@ def needing_shared_expressions(visitor: Any, root: int, describe: Callable[[], s
 
     Only the plan's text, from `describe`, shows whether Polars would.
     """
-    paths = [
+    paths = repeating_unordered(visitor, root)
+    return paths if paths and "__POLARS_CSER" in describe() else []
+
+
+def repeating_unordered(visitor: Any, root: int) -> list[tuple[int, ...]]:
+    """The path up from each node that has several calls of functions whose values come in any order."""
+    return [
         path
         for path, view, _, _ in _nodes(visitor, root)
         if type(view).__name__ in ("Select", "HStack") and _count_unordered(visitor, visitor.get_exprs()) > 1
     ]
-    return paths if paths and "__POLARS_CSER" in describe() else []
 
 
 def _branches(visitor: Any, root: int) -> bool:

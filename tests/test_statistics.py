@@ -134,3 +134,13 @@ def test_aggregates_of_the_top_of_each_group(simulator):
     top = v.top_k(3)
     tops = numbered([top.sum(), top.mean(), top.min(), top.sort(), v.filter(pl.lit(True)).sum()])
     check(ramp(30), lambda t: t.group_by("k").agg(tops), ordered=False)
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Duration("ns")])
+def test_nulls_do_not_move_a_quantile_that_falls_next_to_a_value(simulator, dtype, parts):
+    """50 * 0.58 is just under 29, 50 * 0.14 just over 7, and 50 * 0.29 just under 14.5."""
+    frame = pl.select(k=1, v=pl.when(pl.int_range(351) < 51).then(pl.int_range(351) ** 3).cast(dtype))
+    quantiles = numbered(v.quantile(share, method) for share in (0.58, 0.14, 0.29, 0.3) for method in METHODS)
+    with gk.Config(devices=[each for each in gk.devices() if each.backend == "simulator"] * parts):
+        check(frame, lambda t: t.group_by("k").agg(quantiles), exact=True)

@@ -77,7 +77,7 @@ _POSITIONS: dict[str, tuple[Callable[[Value], Value], ...]] = {
 
 
 def quantile(states: Accumulator, node: Node, when: Value, term: Term) -> Term:
-    """Rounded as Polars rounds, which counts positions from the first null."""
+    """Positions are rounded as Polars rounds them."""
     (method, share), bindings = node.option, states.bindings
     if term.encoding.dictionary is not None or method not in _POSITIONS:
         raise unsupported(node.op, term.dtype)
@@ -96,13 +96,9 @@ def quantile(states: Accumulator, node: Node, when: Value, term: Term) -> Term:
 
     numbered, planes = states.once((term.code, term.encoding, known), ascending)
     last = _LENGTH.max(1) - 1
-    if method == "equiprobable":
-        nulls, exact = constant(0), _LENGTH.cast(F64) * bindings.literal(share, F64)
-    else:
-        nulls = states.count(when & ~term.valid)
-        exact = last.cast(F64) * bindings.literal(share, F64) + nulls.cast(F64)
+    exact = (_LENGTH if method == "equiprobable" else last).cast(F64) * bindings.literal(share, F64)
     positions = [choose(exact) for choose in _POSITIONS[method]]
-    offsets = (floats.is_negative(each).select(constant(0, F64), each).cast(U32) - nulls for each in positions)
+    offsets = (floats.is_negative(each).select(constant(0, F64), each).cast(U32) for each in positions)
     lower, *others = (real(bindings, _value_at(numbered, _START + offset.min(last))) for offset in offsets)
     value = lower
     for upper in others:

@@ -18,17 +18,16 @@ _POSITIONS: dict[str, tuple[Callable[[pl.Expr], pl.Expr], ...]] = {
 
 
 def _quantile(node: Node, values: Sequence[pl.Expr], counts: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """The values ascend, nulls first. Rounded as Polars rounds, which counts positions from the first null."""
+    """The values ascend, nulls first. Positions are rounded as Polars rounds them."""
     (method, share), (value,) = node.option, values
     check_measurable(node.op, dtype)
     if method not in _POSITIONS:
         raise unsupported(node.op, dtype)
-    real, counts = (value.to_physical() if dtype.is_temporal() else value).cast(pl.Float64), counts.cast(pl.Float64)
-    rows, nulls = (counts * value.is_not_null()).sum(), (counts * value.is_null()).sum()
-    exact = rows * share if method == "equiprobable" else (rows - 1) * share + nulls
+    real = (value.to_physical() if dtype.is_temporal() else value).cast(pl.Float64)
+    counts = counts.cast(pl.Float64) * value.is_not_null()
+    exact = (counts.sum() if method == "equiprobable" else counts.sum() - 1) * share
     positions = [choose(exact) for choose in _POSITIONS[method]]
-    skipped = nulls if method == "equiprobable" else 0
-    lower, *others = (real.filter(counts.cum_sum() > at + skipped).first(ignore_nulls=True) for at in positions)
+    lower, *others = (real.filter(counts.cum_sum() > at).first(ignore_nulls=True) for at in positions)
     result = lower
     for upper in others:
         between = (lower + upper) / 2 if method == "midpoint" else (exact - positions[0]) * (upper - lower) + lower

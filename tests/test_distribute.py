@@ -13,6 +13,7 @@ from spreading import FRAME, QUERIES, comes_true, n, x
 
 import gpukit as gk
 from benchmarks import flight_queries
+from gpukit.query.spread import cluster
 
 WORKERS = 2
 
@@ -21,8 +22,8 @@ WORKERS = 2
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0, "silence_logs": 50}
     with (
-        LocalCluster(n_workers=WORKERS, threads_per_worker=1, processes=True, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        LocalCluster(n_workers=WORKERS, threads_per_worker=1, processes=True, **options) as workers,
+        Client(workers, set_as_default=False) as client,
     ):
         yield client
 
@@ -135,6 +136,10 @@ def test_bad_parts_are_named(client, simulator, tmp_path):
     for name in ("torn", "absent"):
         with pytest.raises(gk.GpukitError, match=r"part 3.* cannot be read"):
             gk.distribute([*parts, pl.scan_parquet(tmp_path / f"{name}.parquet")], client)
+    with pytest.raises(gk.GpukitError, match=r"part 1 .* cannot be read.*by zero"):
+        gk.distribute([parts[0], parts[1].select(x.map_batches(lambda _: 1 / 0, pl.Float64))], client)
+    with pytest.raises(ValueError, match="part 0 cannot be sent"):
+        gk.distribute([pl.LazyFrame({"o": [object()]})], client)
     with pytest.raises(ValueError, match="part 0 reads an uploaded table"):
         gk.distribute([gk.upload(FRAME)], client)
     with pytest.raises(ValueError, match="at least one"):
@@ -142,6 +147,21 @@ def test_bad_parts_are_named(client, simulator, tmp_path):
     for arguments, words in (((parts[0], client), "list of"), ((["a"], client), "part 0"), ((parts, None), "client")):
         with pytest.raises(TypeError, match=words):
             gk.distribute(*arguments)
+
+
+def test_the_workers_codes_for_categories_never_show(client):
+    def fingerprint(others):
+        own = pl.Categorical(pl.Categories.random())
+        _met_first = pl.Series(others, dtype=own)
+        return cluster._fingerprint(pl.Series([["u"], ["v"]], dtype=pl.List(own)).to_frame())
+
+    assert fingerprint([]) == fingerprint(["w"])
+    frame = pl.DataFrame({"c": [*"zyxw"]}).cast(pl.Categorical(pl.Categories("letters")))
+    frame = frame.with_columns(nested=pl.concat_list("c"))
+    with gk.Config(backend="cpu"):
+        table = gk.distribute([each.lazy() for each in frame.iter_slices(2)], client)
+    for value in (pl.col("c").to_physical(), pl.col("nested").to_physical(), pl.col("nested").hash()):
+        assert_same(table.select(value).collect(), frame.select(value))
 
 
 def test_a_closed_client_is_an_error(client, simulator):

@@ -27,6 +27,8 @@ from gpukit.query.resident import catalog
 from gpukit.query.spread import part, rounds
 from gpukit.widgets import RunPanel, Workbench
 
+BYTE = n.cast(pl.Int8)
+
 
 def listed(backend):
     return next(each for each in gk.devices() if each.backend == backend)
@@ -250,6 +252,44 @@ def test_a_large_lookup_is_a_fallback(spread, monkeypatch):
 def test_errors_are_those_of_polars(three_anywhere):
     with gk.Config(strict=False), pytest.raises(pl.exceptions.InvalidOperationError, match="'n'"):
         gk.upload(FRAME).select(n.cast(pl.Int8).max()).collect()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        lambda t: t.with_columns(y=BYTE).filter(n < n.mean()),
+        lambda t: t.with_columns(y=BYTE).select(pl.when(n < 100).then("y")),
+        lambda t: t.with_columns(y=BYTE).join(pl.LazyFrame({"k": [0]}), on="k"),
+        lambda t: t.select(BYTE.filter(n < 100).sum()),
+        lambda t: t.select(BYTE.filter(n < 100).median()),
+        lambda t: t.group_by("k").agg(pl.when(n < 100).then(BYTE).sum()),
+        lambda t: t.group_by("k").agg(pl.when(n.max() < 100).then(n.max().cast(pl.Int8))),
+        lambda t: t.select(n.item(allow_empty=True)),
+        lambda t: t.sql("SELECT n FROM self WHERE n > (SELECT n FROM self WHERE k = 0)"),
+    ],
+)
+def test_a_later_condition_hides_no_error(three_anywhere, query):
+    frame = pl.DataFrame({"k": [0, 0, 1], "n": [1, 2, 300]})
+    with pytest.raises(pl.exceptions.PolarsError) as theirs:
+        query(frame.lazy()).collect(engine="in-memory")
+    with gk.Config(strict=False), pytest.raises(theirs.type):
+        query(gk.upload(frame)).collect()
+
+
+def test_categories_are_compared_across_a_row_as_in_polars(three_anywhere):
+    frame = pl.DataFrame({"s": [*"zyx"], "k": [*"xzy"]}).cast(pl.Categorical(pl.Categories.random()))
+    with gk.Config(strict=False):
+        check(frame, lambda t: t.select(pl.max_horizontal(s, k)))
+
+
+def test_a_mean_of_128_bits_does_not_wrap(three_anywhere):
+    with gk.Config(strict=False):
+        check(pl.DataFrame({"n": [2**127 - 1] * 4}, {"n": pl.Int128}), lambda t: t.select(n.mean()))
+
+
+@pytest.mark.parametrize("values", [[1.0, float("inf")], [-1e308, 1e308]])
+def test_bins_of_infinite_width_are_empty(three_anywhere, values):
+    check(pl.DataFrame({"x": values}), lambda t: t.select(x.hist(bin_count=3)))
 
 
 def test_a_forced_strategy_reaches_the_parts(spread):

@@ -14,7 +14,7 @@ from gpukit.sparse.compressed import from_coordinates, operand
 from gpukit.sparse.formats import Format
 from gpukit.sparse.matrix import Matrix
 from gpukit.sparse.placement import placed
-from gpukit.table.arrow import WIDE
+from gpukit.table.arrow import TEXT, WIDE
 
 # Ids below this many times their number index a table, which is several times faster than hashing them.
 _SPREAD = 4
@@ -57,7 +57,7 @@ def from_edges(
 
 def _node_ids(*columns: pl.Series) -> pl.Series:
     """The columns end to end, in a dtype that holds both."""
-    if all(each.dtype in (pl.String, pl.Categorical, pl.Enum) for each in columns):
+    if all(isinstance(each.dtype, TEXT) for each in columns):
         return pl.concat([each.cast(pl.String).alias("id") for each in columns])
     if all(each.dtype.is_integer() for each in columns):
         ends = pl.concat([each.to_frame("id") for each in columns], how="vertical_relaxed").to_series()

@@ -157,6 +157,17 @@ def _rewritten(series: pl.Series) -> pl.Series:
     return pl.DataFrame.deserialize(series.to_frame().serialize()).to_series()
 
 
+def uncategorised(dtype: Any) -> Any:
+    """With String for each Categorical in it, whose codes each process gives out as it meets the categories."""
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: uncategorised(field.dtype) for field in dtype.fields})
+    if isinstance(dtype, pl.Array):
+        return pl.Array(uncategorised(dtype.inner), dtype.size)
+    if isinstance(dtype, pl.List):
+        return pl.List(uncategorised(dtype.inner))
+    return pl.String() if isinstance(dtype, pl.Categorical) else dtype
+
+
 def snapshot_frame(frame: pl.DataFrame) -> pl.DataFrame:
     # A series' methods would read its name as a pattern.
     return to_frame({series.name: snapshot(series.alias("values")) for series in frame.iter_columns()}, frame.height)

@@ -58,8 +58,8 @@ def _frame(inputs: Mapping[int, pl.Series]) -> pl.DataFrame:
     return to_frame(columns, 1)
 
 
-def _through(steps: Sequence[Step], frame: pl.DataFrame) -> pl.DataFrame:
-    return reduce(lambda lazy, step: step(lazy), steps, frame.lazy()).collect(engine="in-memory")
+def _through(steps: Sequence[Step], frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
+    return reduce(lambda lazy, step: step(lazy), steps, frame.lazy()).collect(engine="in-memory", **options)
 
 
 class Program:
@@ -86,12 +86,18 @@ class Program:
         self._steps.append(methodcaller("select", columns))
 
     def _select(self) -> None:
+        for index in self._query.filters:
+            self._filter(index)
+        self._arrange()
+
+    def _filter(self, index: int) -> None:
+        if (node := self._query.nodes[index]).op == "in_slice":
+            self._steps.append(methodcaller("slice", *node.option))
+        else:
+            self._steps.append(methodcaller("filter", self._expression(index)))
+
+    def _arrange(self) -> None:
         query = self._query
-        for index in query.filters:
-            if query.nodes[index].op == "in_slice":
-                self._steps.append(methodcaller("slice", *query.nodes[index].option))
-            else:
-                self._steps.append(methodcaller("filter", self._expression(index)))
         if query.order:
             indices, descending, nulls_last = map(list, zip(*query.order, strict=True))
             keys = list(map(self._expression, indices))
@@ -105,17 +111,25 @@ class Program:
         for index in () if root in built else self._query.needed([root], stop=built):
             if index not in built:
                 node, name = self._query.nodes[index], column_name(index)
-                built[index] = self._written(node, [built[arg] for arg in node.args], name)
-                if node.args and not self._has_inputs:  # constants that build on each other could double in size
-                    self._steps.append(methodcaller("with_columns", built[index].alias(name)))
-                    built[index] = pl.col(name)
+                built[index] = self._kept(index, self._written(node, [built[arg] for arg in node.args], name))
         return built[root]
+
+    def _kept(self, index: int, value: pl.Expr) -> pl.Expr:
+        """What later nodes take for a node. Constants that build on each other could double in size."""
+        if self._has_inputs or not self._query.nodes[index].args:
+            return value
+        return pl.col(self._added(column_name(index), value))
+
+    def _added(self, name: str, value: pl.Expr) -> str:
+        self._steps.append(methodcaller("with_columns", value.alias(name)))
+        return name
 
     def _written(self, node: Node, args: Sequence[pl.Expr], name: str) -> pl.Expr:
         return _applied(self._steps, node, args, name)
 
-    def run(self, frame: pl.DataFrame) -> pl.DataFrame:
-        result = _through(self._steps, frame)
+    def run(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
+        """The options are those of `collect`."""
+        result = _through(self._steps, frame, **options)
         result.columns = self._names
         return result
 

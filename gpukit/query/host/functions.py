@@ -128,6 +128,19 @@ FUNCTIONS: dict[str, Function] = {
 }
 # What only Polars' SQL can say.
 SQL = {"trunc_rem": "%", "trunc_int_div": "//", "decimal_mul": "*", "decimal_div": "/"}
+ARITHMETIC = frozenset({"add", "sub", "mul", "truediv", "floordiv", "mod"})
+# Operations that no value makes Polars refuse, and those that only a decimal does.
+_TOTAL = frozenset(
+    """and or xor eq ne lt le gt ge eq_missing ne_missing invert neg abs when fill_null coalesce is_null is_not_null
+    is_nan is_not_nan is_finite is_infinite is_not_true is_between is_in to_physical sum_of_one""".split()
+)
+_TOTAL_ON_NUMBERS = ARITHMETIC | {"trunc_int_div", "trunc_rem"}
+
+
+def can_fail(op: str, dtype: pl.DataType, option: Any) -> bool:
+    if op == "cast":
+        return option == "strict" or dtype.is_decimal()
+    return dtype.is_decimal() if op in _TOTAL_ON_NUMBERS else op not in _TOTAL
 
 
 def constant(dtype: pl.DataType, values: Sequence[Any]) -> pl.Series:

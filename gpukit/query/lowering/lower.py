@@ -158,10 +158,8 @@ class Lowering:
         literals = {arg: each for arg in node.args if isinstance(each := self.operands.get(arg), Literal)}
         if not (varying := [arg for arg in dict.fromkeys(node.args) if arg not in literals]):
             return _as_literal(host.evaluate(node, [literals[arg] for arg in node.args]))
-        if node.op == "to_physical" and self.query.nodes[node.args[0]].dtype == pl.Categorical:
-            raise unsupported(node.op, pl.Categorical())  # Polars numbers categories as it meets them
         if node.op == "hash" and (dtype := self.query.nodes[node.args[0]].dtype) != pl.String:
-            raise unsupported(node.op, dtype)  # a category's depends on the process, and numbers are seldom few
+            raise unsupported(node.op, dtype)  # numbers are seldom few
         if self._share_a_table(node, varying):
             return self._tabulate(node, {arg: self._enumerated(arg) for arg in varying})
         if index in self._numbered and node.op == "dt.truncate":

@@ -7,6 +7,7 @@ import polars as pl
 from gpukit.backends.device import Queue
 from gpukit.errors import UnsupportedError
 from gpukit.query import host
+from gpukit.query.host.guarded import GuardedProgram
 from gpukit.query.plan import Query
 from gpukit.query.plans.scan import Plan, PolarsMayRaiseError
 from gpukit.table.table import Table
@@ -16,7 +17,9 @@ type Finishing = Callable[[pl.DataFrame], pl.DataFrame]
 
 def checked(query: Query, inputs: list[int], *, selects: bool) -> Finishing:
     """A `host.Program` that is known to give the query's types."""
-    program = host.Program(query, inputs, query.outputs, selects=selects)
+    # Around the aggregates of all rows, a `when` shields its branches in the user's query too.
+    kind = host.Program if query.keys == () else GuardedProgram
+    program = kind(query, inputs, query.outputs, selects=selects)
     try:
         found = program.run(pl.DataFrame(schema={host.column_name(at): query.nodes[at].dtype for at in inputs})).dtypes
     except pl.exceptions.PolarsError:

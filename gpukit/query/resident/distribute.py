@@ -24,7 +24,7 @@ def distribute(parts: Iterable[pl.LazyFrame], client: Any) -> pl.LazyFrame:
     workers' memory goes with the last LazyFrame that uses it.
 
     Raises:
-        ValueError: The schemas differ. The message names the part.
+        ValueError: The schemas differ, or a part cannot be serialised. The message names the part.
         GpukitError: A part cannot be read, or the client is closed.
     """
     try:
@@ -51,7 +51,11 @@ def _plan(number: int, part: object) -> tuple[str, bytes]:
         raise TypeError(f"part {number} must be a Polars LazyFrame, not {type(part).__name__}")
     if hook.is_ours(part):
         raise ValueError(f"part {number} reads an uploaded table, which no worker can reach")
-    return f"part {number}{_files(part)}", part.serialize()
+    name = f"part {number}{_files(part)}"
+    try:
+        return name, part.serialize()
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(f"{name} cannot be sent to a worker: {error}") from None
 
 
 def _files(part: pl.LazyFrame) -> str:

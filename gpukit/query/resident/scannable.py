@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from threading import Lock, get_ident
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Never
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -47,6 +47,9 @@ class Scannable[P](Resident):
         self._plans: OrderedDict[Hashable, Any] = OrderedDict()
         self._keeps_plans = True  # until it is freed, since they may hold its memory
         self._lock = Lock()
+
+    def __reduce__(self) -> Never:
+        raise TypeError(f"a table on {self.backend} cannot be pickled; collect() it, and upload the frame again")
 
     @abstractmethod
     def prepare(self, query: Query) -> P:

@@ -1,7 +1,7 @@
 """A table on one device."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Never
+from typing import NamedTuple
 
 import polars as pl
 
@@ -49,9 +49,6 @@ class Source(Scannable[Prepared]):
         self._tiers: Tiers | None = tiers
         self.device = tiers.encoded.device
         super().__init__(schema, tiers.encoded.rows + tiers.fresh_rows, self.device.backend, self.device.name)
-
-    def __reduce__(self) -> Never:
-        raise TypeError(f"a table on {self.backend} cannot be pickled; collect() it, and upload the frame again")
 
     @staticmethod
     def of(frame: pl.DataFrame, device: Device) -> "Source":

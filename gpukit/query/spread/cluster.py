@@ -26,6 +26,7 @@ from gpukit.query.resident.source import Source
 from gpukit.query.spread import part
 from gpukit.query.spread.part import Answer, Part, Parts, Task
 from gpukit.run import listing
+from gpukit.table.arrow import uncategorised
 
 # Of the keys of our tasks.
 _PREFIX = "gpukit"
@@ -71,7 +72,7 @@ class _Held:
 def _load(recipe: _Recipe) -> tuple[Part, _Summary]:
     try:
         frame = pl.LazyFrame.deserialize(io.BytesIO(recipe.plan)).collect(engine="streaming")
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except (Exception, pl.exceptions.PanicException) as error:  # a part may run the user's own Python
         raise GpukitError(f"{recipe.name} cannot be read on the worker at {get_worker().address}: {error}") from None
     device = device_for(recipe.backend or requested_backend())
     made = frame if device is None else Source.of(frame, device)
@@ -81,7 +82,7 @@ def _load(recipe: _Recipe) -> tuple[Part, _Summary]:
 
 def _fingerprint(frame: pl.DataFrame) -> int:
     """A hash of the values and their order, which is the same in every process."""
-    columns = (pl.nth(at).alias(str(at)) for at in range(frame.width))
+    columns = (pl.nth(at).cast(uncategorised(dtype)).alias(str(at)) for at, dtype in enumerate(frame.dtypes))
     rows = pl.struct(pl.int_range(pl.len()).alias("row"), *columns)
     return int(frame.lazy().select(rows.hash(0).bitwise_xor().fill_null(0)).collect(engine="streaming").item())
 

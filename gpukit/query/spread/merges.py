@@ -70,8 +70,10 @@ def _sum(states: States, node: Node) -> pl.Expr:
 
 
 def _real_sum(states: States, node: Node, at: int) -> pl.Expr:
-    """Each part's sum of the physical values, which is exact unless they are floats."""
+    """Each part's sum of the physical values, which is exact unless they are floats or could pass 128 bits."""
     dtype = states.dtype(at)
+    if dtype in (pl.Int128, pl.UInt128):
+        at = states.draft.add("cast", dtype := _FLOAT64, (at,), "null")
     if dtype.is_temporal():
         at = states.draft.add("to_physical", pl.Int32() if dtype == pl.Date else pl.Int64(), (at,), ())
     wide = pl.Decimal(38, dtype.scale) if isinstance(dtype, pl.Decimal) else pl.Int128()

@@ -6,8 +6,9 @@ from operator import and_, methodcaller
 
 import polars as pl
 
-from gpukit.query.host import Program, column_name
-from gpukit.query.plan import Node, Query, unsupported
+from gpukit.query.host import column_name
+from gpukit.query.host.guarded import GuardedProgram
+from gpukit.query.plan import Node, Query
 from gpukit.query.plans.scan import PolarsMayRaiseError
 from gpukit.query.translate.scalars import DIVISIONS
 from gpukit.table.arrow import to_frame
@@ -58,9 +59,10 @@ def _even_bin(node: Node, x: pl.Expr, lowest: pl.Expr, highest: pl.Expr) -> pl.E
     start, stop = lowest - margin, highest + margin
     # Polars would multiply by the reciprocal of a literal.
     width = pl.when(lowest < highest).then(highest - lowest).otherwise(1.0) / (lowest.is_null() + float(bins))
-    guess = (bins / (stop - start) * (x - start)).fill_nan(0).floor().clip(0, bins - 1)
+    first = 0 * width + start  # NaN if the width is infinite, and then no value is in a bin
+    guess = (bins / (stop - first) * (x - first)).fill_nan(0).floor().clip(0, bins - 1)
     found = guess - (x <= guess * width + start) + (x > (guess + 1) * width + start)
-    return pl.when(x.is_between(start, stop) & x.is_not_nan()).then(found.clip(0, bins - 1).cast(node.dtype))
+    return pl.when(x.is_between(first, stop) & x.is_not_nan()).then(found.clip(0, bins - 1).cast(node.dtype))
 
 
 def _by_constant(node: Node, x: pl.Expr, divisor: pl.Expr) -> pl.Expr:
@@ -100,7 +102,7 @@ def grouped(rows: pl.LazyFrame, keys: Sequence[str], aggregates: list[pl.Expr], 
     return groups.agg(*aggregates, pl.col(*keys, "place").last()).sort("place")
 
 
-class _Replay(Program):
+class _Replay(GuardedProgram):
     """Its inputs are the query's columns and the rows' numbers, which may be positions in a slice."""
 
     def __init__(self, query: Query, inputs: Sequence[int], lookups: Sequence[pl.DataFrame]) -> None:
@@ -124,27 +126,17 @@ class _Replay(Program):
         """The name of a column with the node's value for every row, even if it is a constant."""
         return self._added(column_name(index), self._expression(index))
 
-    def _added(self, name: str, value: pl.Expr) -> str:
-        self._steps.append(methodcaller("with_columns", value.alias(name)))
-        return name
-
     def _aggregate(self, node: Node) -> pl.Expr:
-        if not node.conditions:
-            operands = [pl.col(self._column(at)) for at in node.args] or [pl.col(_ROW)]
-        else:
+        operands = [pl.col(self._column(at)) for at in node.args] or [pl.col(_ROW)]
+        if node.conditions:
             holds = reduce(and_, map(self._expression, node.conditions))
             taken = pl.col(self._added(f"taken{len(self._steps)}", holds))
-            # Under `when`, a cast fails only on the rows that are taken.
-            values: list[pl.Expr] = [pl.when(taken).then(self._expression(at)) for at in node.args]
-            operands = [pl.col(self._added(f"value{len(self._steps)}", each)).filter(taken) for each in values]
-            operands = operands or [taken.filter(taken)]
+            operands = [each.filter(taken) for each in operands]
         return REDUCTIONS[node.op](node, *operands).cast(node.dtype)
 
     def _written(self, node: Node, args: Sequence[pl.Expr], name: str) -> pl.Expr:
         if node.op == "slot":
             return self._joined(node, args, name)
-        if node.op == "to_physical" and self._query.nodes[node.args[0]].dtype == pl.Categorical:
-            raise unsupported(node.op, pl.Categorical())  # each process numbers categories as it meets them
         if node.op in DIVISIONS and node.dtype.is_float() and list(map(self._is_constant, node.args)) == [False, True]:
             return _by_constant(node, *args)
         return _SPELLED_OUT[node.op](node, *args) if node.op in _SPELLED_OUT else super()._written(node, args, name)

@@ -9,9 +9,10 @@ import polars as pl
 from polars._plr import _expr_nodes  # type: ignore[attr-defined]
 
 from gpukit.errors import UnsupportedError
-from gpukit.query.host.functions import SQL
+from gpukit.query.host.functions import ARITHMETIC, SQL, can_fail
 from gpukit.query.plan import Node, unsupported
 from gpukit.query.translate import functions, literals, reductions, scalars, times, windows
+from gpukit.table.arrow import uncategorised
 
 MAX_DEPTH, MAX_NODES = 150, 5000
 
@@ -27,15 +28,13 @@ OPERATORS = {
     if hasattr(_expr_nodes.Operator, theirs)
 }
 _FUSED = {"fma": ("add", True), "fms": ("sub", True), "fsm": ("sub", False)}  # whether the product comes first
-_ARITHMETIC = frozenset({"add", "sub", "mul", "truediv", "floordiv", "mod"})
-# Operations that no value makes Polars refuse, and those that only a decimal does.
-_TOTAL = frozenset(
-    """and or xor eq ne lt le gt ge eq_missing ne_missing invert neg abs when fill_null coalesce is_null is_not_null
-    is_nan is_not_nan is_finite is_infinite is_not_true is_between is_in to_physical sum_of_one""".split()
-)
-_TOTAL_ON_NUMBERS = _ARITHMETIC | {"trunc_int_div", "trunc_rem"}
 # Beside a strict cast, what Polars evaluates only for the rows that a `when` gives it. The rest fails on any row.
 _SHIELDED = frozenset({"str.strptime", "str.to_integer", "replace_strict", "list.get", *SQL})
+# What Polars makes of a Categorical's codes, which differ between processes and with the order of reading.
+_BY_CODES = frozenset(
+    """to_physical hash min_horizontal max_horizontal list.min list.max list.arg_min list.arg_max list.sum
+    list.mean""".split()
+)
 _COUNTS = frozenset({"len", "count", "null_count", "n_unique"})
 _FILLS = {"zero": 0, "one": 1}
 _SPELLED_OUT = frozenset({"fused", "drop_nulls", "drop_nans", "fill_null_with_strategy"})
@@ -119,7 +118,7 @@ class Expressions:
                 op = "floordiv" if dtype.is_integer() else "truediv"
             if op == "floordiv" and self._visitor.get_dtype(view.left) == _BOOLEAN:  # Polars raises
                 raise unsupported(op, _BOOLEAN)
-            if op in _ARITHMETIC and (dtype.is_temporal() or op == "truediv"):
+            if op in ARITHMETIC and (dtype.is_temporal() or op == "truediv"):
                 types = self._visitor.get_dtype(view.left), self._visitor.get_dtype(view.right)
                 if any(each.is_temporal() for each in types):
                     left, right = self._aligned(left, right)
@@ -140,9 +139,7 @@ class Expressions:
         if kind == "Agg" and (ranked := reductions.of_ranking(view, self.view)):
             top, op, options = ranked
             value = operand(top.operand, guards=self.filters)
-            if (inner := self.dtype(value.node)) == pl.Categorical and op != "list.sort":
-                raise unsupported(op, inner)  # Polars would compare the codes
-            listed = self._reduce("top_k", pl.List(inner), value, option=top[1:])
+            listed = self._reduce("top_k", pl.List(self.dtype(value.node)), value, option=top[1:])
             return self._apply(op, dtype, listed, option=options)
         if kind in ("Agg", "Function") and (found := reductions.parse(view, self.view)):
             values = [self._translate(each, self.filters, depth) for each in found.operands]
@@ -202,8 +199,8 @@ class Expressions:
         """The value of the one row, if any. With more rows a cast fails, which has Polars raise its own error."""
         one, rows = Expression(self.node("literal", _INT64, (), 1), CONSTANT), self._reduce("len", _INT64, value)
         spare = self._apply("cast", _COUNT, self._apply("sub", _INT64, one, rows), option="strict")
-        first = self._reduce("first", dtype, value)
-        return self._apply("when", dtype, self._apply("is_null", _BOOLEAN, spare), first, first)
+        first, null = self._reduce("first", dtype, value), Expression(self.node("literal", dtype), CONSTANT)
+        return self._apply("when", dtype, self._apply("is_null", _BOOLEAN, spare), null, first)
 
     def _quantiles(self, dtype: Any, value: Expression, options: Sequence[Any]) -> Expression:
         if self._keys:
@@ -279,9 +276,12 @@ class Expressions:
         self, op: str, dtype: pl.DataType, args: tuple[int, ...], option: Any = None, guards: tuple[int, ...] = ()
     ) -> int:
         """Add a row-wise node, which keeps its guards if it can fail."""
-        can_fail = _can_fail(op, dtype, option)
-        index = self.node(op, dtype, args, option, guards if can_fail else ())
-        if can_fail or (self._fallible and not self._fallible.isdisjoint(args)):
+        for operand in map(self.dtype, args if op in _BY_CODES else ()):
+            if uncategorised(operand) != operand:
+                raise unsupported(op, pl.Categorical())
+        is_fallible = can_fail(op, dtype, option)
+        index = self.node(op, dtype, args, option, guards if is_fallible else ())
+        if is_fallible or (self._fallible and not self._fallible.isdisjoint(args)):
             self._fallible.add(index)
         return index
 
@@ -314,12 +314,6 @@ class Expressions:
             raise UnsupportedError(f"`{op}` of a constant or of an aggregate does not run on the device")
         args = tuple(value.node for value in values if op != "len" or value.node in self._fallible)
         return Expression(self.node(op, dtype, args, option, domain), GROUPS)
-
-
-def _can_fail(op: str, dtype: pl.DataType, option: Any) -> bool:
-    if op == "cast":
-        return option == "strict" or dtype.is_decimal()
-    return dtype.is_decimal() if op in _TOTAL_ON_NUMBERS else op not in _TOTAL
 
 
 def _domain(op: str, *args: Expression) -> tuple[int, ...] | str:

@@ -54,3 +54,9 @@ def test_too_large_for_a_kernel(simulator, query, reason):
 )
 def test_large_and_on_the_device(backend, query):
     check(FRAME, query)
+
+
+@pytest.mark.parametrize("query", [doubled, lambda t: doubled(t.group_by(x % 3).agg(f.max())).sort("f")])
+def test_large_and_handed_back_to_polars(query):
+    with gk.Config(devices=[each for each in gk.devices() if each.backend == "cpu"] * 2, strict=True):
+        check(FRAME, query)

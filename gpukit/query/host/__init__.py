@@ -6,6 +6,7 @@ aggregated groups.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
+from math import inf
 from operator import methodcaller
 from typing import Any
 
@@ -19,6 +20,9 @@ from gpukit.query.plan import Node, Query, literal_value, unsupported
 from gpukit.table.arrow import to_frame
 
 type Step = Callable[[pl.LazyFrame], pl.LazyFrame]
+
+# An expression of more operations becomes a column.
+_LARGEST_TREE = 64
 
 
 class FailedError(UnsupportedError):
@@ -73,7 +77,7 @@ class Program:
     ) -> None:
         self._query, self._names = query, [name for name, _ in outputs]
         self._built = {index: pl.col(column_name(index)) for index in inputs}
-        self._has_inputs = bool(self._built)
+        self._sizes: dict[int, float] = {}  # of the trees; what is not row-wise cannot be a column, and has -inf
         self._steps: list[Step] = []
         if selects:
             self._select()
@@ -115,10 +119,13 @@ class Program:
         return built[root]
 
     def _kept(self, index: int, value: pl.Expr) -> pl.Expr:
-        """What later nodes take for a node. Constants that build on each other could double in size."""
-        if self._has_inputs or not self._query.nodes[index].args:
-            return value
-        return pl.col(self._added(column_name(index), value))
+        """What later nodes take for a node. Polars' expressions are trees, which a node used twice doubles."""
+        node = self._query.nodes[index]
+        size = -inf if node.op in FINISHES else 1 + sum(self._sizes.get(arg, 1) for arg in node.args)
+        if size > _LARGEST_TREE:
+            return pl.col(self._added(column_name(index), value))
+        self._sizes[index] = size
+        return value
 
     def _added(self, name: str, value: pl.Expr) -> str:
         self._steps.append(methodcaller("with_columns", value.alias(name)))

@@ -123,7 +123,7 @@ FUNCTIONS: dict[str, Function] = {
         "time_unit time_zone", lambda *parts, **more: _by_name(pl.datetime, _DATETIME_PARTS, parts, **more)
     ),
     "duration": _with("time_unit", lambda *parts, **more: _by_name(pl.duration, DURATION_PARTS, parts, **more)),
-    "sum_of_one": Function(pl.Expr.sum),
+    "sum_of_one": Function(lambda x: x.first().sum()),  # the constant may have become a column
     "is_not_true": Function(lambda x: x.ne_missing(True)),
 }
 # What only Polars' SQL can say.

@@ -55,9 +55,9 @@ def die_in_the_next_query():
     part.answer = lambda *_: os._exit(1)
 
 
-def kill(client, address):
+def kill_every_worker(client):
     with pytest.raises(OSError):  # noqa: PT011
-        client.run(os._exit, 1, workers=[address])
+        client.run(os._exit, 1)
 
 
 def held_bytes():
@@ -113,6 +113,8 @@ def test_the_other_tools(table):
         gk.append(table, FRAME)
     with gk.no_downloads(), pytest.raises(gk.TransferError):
         query.collect()
+    with gk.no_downloads():
+        agrees(lambda t: t.select(pl.len()), table)
 
 
 @pytest.mark.parametrize("how", ["drop", "free"])
@@ -190,7 +192,7 @@ def test_a_lost_part_is_read_again_unless_it_has_changed(client, simulator, tmp_
     doomed = addresses(agrees(QUERIES["ends"], changing))[0]
     FRAME.head(100).reverse().write_parquet(tmp_path / "0.parquet")
     agrees(QUERIES["ends"], changing)
-    kill(client, doomed)
+    kill_every_worker(client)
     assert doomed not in addresses(agrees(QUERIES["ends"], steady))
     with pytest.raises(gk.GpukitError, match=r"part 0 .*0\.parquet.*contents have changed"):
         changing.select(x.sum()).collect()

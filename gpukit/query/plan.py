@@ -63,6 +63,13 @@ class Query(NamedTuple):
         return follows_groups and not any(node.op in ("slot", "row_number") for node in self.nodes)
 
     @property
+    def is_row_count(self) -> bool:
+        """Whether all that it gives is a number of rows."""
+        if self.keys is None:
+            return self.source is not None and self.is_finishing and self.source.is_row_count
+        return not self.keys and all(self.nodes[at].op == "len" for _, at in self.outputs)
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """Those that it reads of the table."""
         return self.source.columns if self.source else tuple(node.option for node in self.nodes if node.op == "column")

@@ -31,13 +31,6 @@ def _holding(plane: Buffer) -> Holding:
     return Holding(id(plane), 0, plane.nbytes) if plane.handle is None else Holding(id(plane), plane.nbytes, 0)
 
 
-def _is_row_count(query: Query) -> bool:
-    if query.keys is None:
-        return query.source is not None and query.is_finishing and _is_row_count(query.source)
-    outputs = (query.nodes[at] for _, at in query.outputs)
-    return not query.keys and all(node.op == "len" for node in outputs)
-
-
 class Prepared(NamedTuple):
     plan: Plan
     reader: Reader
@@ -98,7 +91,7 @@ class Source(Scannable[Prepared]):
 
         def afresh(strategy: str) -> Prepared:
             plan = chained.prepare(query, self.table, strategy)
-            return Prepared(plan, self.reader(query), query if _is_row_count(query) else None)
+            return Prepared(plan, self.reader(query), query if query.is_row_count else None)
 
         return self._kept(query, afresh, forced)
 

@@ -92,6 +92,11 @@ def _forbid_stealing() -> None:
     stealing.fast_tasks.add(_PREFIX)
 
 
+def _unpin(keys: list[str], dask_scheduler: Any) -> None:
+    """If no worker is left when a part is lost, Dask waits for the very one that its task names."""
+    dask_scheduler.set_restrictions(dict.fromkeys(keys, ()))
+
+
 def _summarise(held: _Held) -> _Summary:
     return held.loaded()[1]
 
@@ -157,6 +162,8 @@ class ClusterParts(Parts):
             for (name, plan), worker in zip(plans.items(), workers, strict=False):
                 recipe, key = _Recipe(name, plan, settings().backend), f"{_PREFIX}-{uuid4().hex}"
                 held.append(client.submit(_Held, recipe, key=key, workers=worker, allow_other_workers=bool(worker)))
+            placed = [each.key for each in held if each.exception() is None]
+            client.run_on_scheduler(_unpin, placed)
         first, *others = summaries = _on_parts(client, _summarise, held)
         for other in others:
             if list(other.schema.items()) != list(first.schema.items()):
@@ -168,7 +175,8 @@ class ClusterParts(Parts):
         messages = [pickle.dumps((task, each.schema, each.rows, each.contents)) for task, each in pairs]
         answers = _on_parts(self._client, _answer, self._held, messages)
         if nbytes := sum(int(frame.estimated_size()) for each in answers for frame in each.frames):
-            ledger.enter_download(nbytes)
+            is_metadata = all(query.is_row_count for query in tasks[0].queries)
+            (ledger.enter_metadata if is_metadata else ledger.enter_download)(nbytes)
         return answers
 
     def columns(self) -> list[list[ColumnReport]]:

@@ -50,7 +50,7 @@ class Crew(ABC):
     is_table = True  # else the rows are the other side of a join, or an earlier step's result
 
     def __str__(self) -> str:
-        return f"{len(self.lengths):,} parts run the query"
+        return "one part runs the query" if len(self.lengths) == 1 else f"{len(self.lengths):,} parts run the query"
 
     @abstractmethod
     def answer(self, tasks: Sequence[Task], *, may_use_threads: bool) -> list[Answer]:

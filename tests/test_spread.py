@@ -239,6 +239,13 @@ def test_threads_never_share_a_lookup_frame(spread, monkeypatch):
     assert len({id(frame._df) for frame in frames}) == 3
 
 
+def test_functions_that_fill_polars_threads_may_query_the_table(three_anywhere):
+    query, names = gk.upload(FRAME).select(n.max()), map(str, range(2 * pl.thread_pool_size()))
+    added = pl.all().map_batches(lambda ones: ones * query.collect().item(), pl.Int64)
+    got = pl.LazyFrame({name: [1] for name in names}).select(added).collect(engine="in-memory")
+    assert set(got.row(0)) == {FRAME["n"].max()}
+
+
 def test_a_large_lookup_is_a_fallback(spread, monkeypatch):
     def query(t):
         return t.join(t, on="at").select(pl.col("x_right").sum())

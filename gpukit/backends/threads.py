@@ -1,6 +1,7 @@
 """Host work on blocks of a large array, on several cores. NumPy and Polars release the GIL."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
@@ -19,26 +20,39 @@ def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="gpukit")
 
 
+def may_use_threads() -> bool:
+    """Not from a thread that Python did not start. If it is one of Polars', ours could wait for it in turn."""
+    return not isinstance(threading.current_thread(), threading._DummyThread)
+
+
+def _is_settled[R](futures: Sequence[Future[R]]) -> bool:
+    """A frame of its own, since an error's traceback would hold these sets, and so the error, in a cycle."""
+    done, running = wait(futures, PATIENCE, "FIRST_EXCEPTION")
+    return not running or any(map(Future.exception, done))
+
+
 def _results[R](futures: Sequence[Future[R]]) -> list[R]:
     """Or the first one's error, with no wait for those after it."""
-    while True:
-        done, running = wait(futures, PATIENCE, "FIRST_EXCEPTION")
-        if not running or any(map(Future.exception, done)):
-            return [future.result() for future in futures]
+    while not _is_settled(futures):
+        pass
+    return [future.result() for future in futures]
 
 
 def parallel_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    if len(items) < 2:
+    if len(items) < 2 or not may_use_threads():
         return [function(item) for item in items]
     futures = [_pool(_THREADS, os.getpid()).submit(function, item) for item in items]
     try:
         return _results(futures)
     finally:
         wait([future for future in futures if not future.cancel()])
+        futures.clear()
 
 
 def on_each[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """All at once, for work on several devices, which may itself use `parallel_map`. The caller takes the first."""
+    if not may_use_threads():
+        return list(map(function, items))
     futures = [_pool(_DEVICE_THREADS, os.getpid()).submit(function, item) for item in items[1:]]
     try:
         return [function(items[0]), *_results(futures)]

@@ -116,12 +116,9 @@ class Scannable[P](Resident):
         nodes = tuple(Node("column", self.schema[name], (), name) for name in names)
         query = Query(nodes, limit, (), tuple((name, index) for index, name in enumerate(names)))
         try:
-            return self._run_for_polars(self._prefiltered(query, predicate), recorder)
+            return self.run(self.prepare(self._prefiltered(query, predicate)), recorder)
         except (UnsupportedError, PolarsMayRaiseError):
-            return self._run_for_polars(query, recorder)
-
-    def _run_for_polars(self, query: Query, recorder: Recorder) -> pl.DataFrame:
-        return self.run(self.prepare(query), recorder)
+            return self.run(self.prepare(query), recorder)
 
     def _can_filter(self, condition: Query) -> bool:
         return True

@@ -170,7 +170,7 @@ class ClusterParts(Parts):
                 raise ValueError(f"{other.name} has the schema {other.schema}, and {first.name} has {first.schema}")
         return ClusterParts(client, held, summaries)
 
-    def answer(self, tasks: Sequence[Task], *, may_use_threads: bool) -> list[Answer]:
+    def answer(self, tasks: Sequence[Task]) -> list[Answer]:
         pairs = zip(tasks, self._summaries, strict=True)
         messages = [pickle.dumps((task, each.schema, each.rows, each.contents)) for task, each in pairs]
         answers = _on_parts(self._client, _answer, self._held, messages)

@@ -21,12 +21,11 @@ class LocalParts(Parts):
         self.backend, self.name = listing(backends), listing(names)
         self._places = [f"{name} #{number}" for number, name in enumerate(names)]
 
-    def answer(self, tasks: Sequence[Task], *, may_use_threads: bool) -> list[Answer]:
+    def answer(self, tasks: Sequence[Task]) -> list[Answer]:
         def answer(at: int) -> Answer:
             return part.answer(self.parts[at], tasks[at], self._places[at])
 
-        numbers = range(len(tasks))
-        return on_each(answer, numbers) if may_use_threads else list(map(answer, numbers))
+        return on_each(answer, range(len(tasks)))
 
     def crew(self, names: Sequence[str], *, rounds_off: bool) -> Crew:
         return in_pieces(self.parts, self._places, names, rounds_off=rounds_off) or self

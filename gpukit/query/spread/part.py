@@ -53,7 +53,7 @@ class Crew(ABC):
         return "one part runs the query" if len(self.lengths) == 1 else f"{len(self.lengths):,} parts run the query"
 
     @abstractmethod
-    def answer(self, tasks: Sequence[Task], *, may_use_threads: bool) -> list[Answer]:
+    def answer(self, tasks: Sequence[Task]) -> list[Answer]:
         """Give each range its task."""
 
 

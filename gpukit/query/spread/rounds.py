@@ -33,7 +33,6 @@ class Job:
     recorder: Recorder
     names_the_run: bool = True  # its scan is the one that the `Run` describes, and that takes a forced strategy
     is_dry: bool = False  # that scan is only prepared
-    may_use_threads: bool = True
 
     def aside(self) -> "Job":
         return replace(self, names_the_run=False, is_dry=False)
@@ -43,7 +42,7 @@ class Job:
         how = forced, settings().strict, self.is_dry
         # Polars can deadlock if one thread serialises the very object that another reads.
         tasks = [Task(each, tuple(frame.clone() for frame in lookups), *how) for each in queries]
-        answers, recorder = crew.answer(tasks, may_use_threads=self.may_use_threads), self.recorder
+        answers, recorder = crew.answer(tasks), self.recorder
         by_place = defaultdict[str, Recorder](Recorder)
         for each in answers:
             by_place[each.place].absorb([each.recorder])

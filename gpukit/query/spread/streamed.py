@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import polars as pl
 
 from gpukit.backends.device import Buffer, Device
-from gpukit.backends.threads import on_each
+from gpukit.backends.threads import may_use_threads, on_each
 from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query.resident.source import Prepared, Source
 from gpukit.query.resident.streaming import Reader
@@ -122,22 +122,22 @@ class _Pieces(Crew):
     def __str__(self) -> str:
         return f"{len(self._parts):,} parts run the query, in {len(self._pieces):,} pieces that free devices take"
 
-    def answer(self, tasks: Sequence[Task], *, may_use_threads: bool) -> list[Answer]:
+    def answer(self, tasks: Sequence[Task]) -> list[Answer]:
         waiting, answers = dict(enumerate(tasks)), dict[int, Answer]()
+        on_offer = self._streamed[::-1] if may_use_threads() else []
 
         def work(number: int) -> None:
             own = [at for at, (owner, _) in enumerate(self._pieces) if owner == number]
-            others = [at for at in self._streamed if _may_lend(self._pieces[at][1], self._parts[number])]
+            others = [at for at in on_offer if _may_lend(self._pieces[at][1], self._parts[number])]
             try:
-                for at in [*sorted(own, key=self._streamed.__contains__), *(others[::-1] if may_use_threads else ())]:
+                for at in [*sorted(own, key=self._streamed.__contains__), *others]:
                     if (task := waiting.pop(at, None)) is not None:
                         answers[at] = self._answer(at, task, number)
             except BaseException:
                 waiting.clear()
                 raise
 
-        numbers = range(len(self._parts))
-        on_each(work, numbers) if may_use_threads else list(map(work, numbers))
+        on_each(work, range(len(self._parts)))
         return [answers[at] for at in range(len(tasks))]
 
     def _answer(self, at: int, task: Task, number: int) -> Answer:

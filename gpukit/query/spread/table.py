@@ -80,10 +80,6 @@ class SpreadTable(Scannable[Rounds]):
                 raise GpukitError(_DOES_NOT_FIT) from None
             raise
 
-    def _run_for_polars(self, query: Query, recorder: Recorder) -> pl.DataFrame:
-        """Polars may have no thread left for ours to wait on, while its own wait for the rows."""
-        return self.prepare(query).run(self.parts, Job(recorder, may_use_threads=False))
-
     def outlook(self, prepared: Rounds) -> Outlook:
         prepared.run(self.parts, Job(recorder := Recorder(), is_dry=True))
         _, _, strategy, reason = recorder.scans[0]

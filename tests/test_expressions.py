@@ -186,6 +186,7 @@ SMALL = a.cast(pl.Int8)
         lambda t: t.filter(col("s").cast(pl.Int32) > 0),
         lambda t: t.select(SMALL.filter(a > 0).len()),
         lambda t: t.group_by("s").agg(when(a < 100).then(SMALL).sum()),
+        lambda t: t.select(a.item(allow_empty=True)),
         lambda t: t.select(v.cast(pl.Decimal(9, 2), strict=False)),
         lambda t: t.select(col("d") / a),
     ],
@@ -201,6 +202,7 @@ def test_errors_are_polars_own(backend, query):
         lambda t: t.select(when(a < 100).then(SMALL)),
         lambda t: t.select(SMALL=a.filter(a < 100).cast(pl.Int8).sum()),
         lambda t: t.tail(2).select(SMALL),
+        lambda t: t.select(when(a.max() < 100).then(a.max().cast(pl.Int8))).filter(a.is_null()),
         lambda t: t.filter(a != 0).select(col("d") / a),
     ],
 )

@@ -63,7 +63,9 @@ def _frame(inputs: Mapping[int, pl.Series]) -> pl.DataFrame:
 
 
 def _through(steps: Sequence[Step], frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
-    return reduce(lambda lazy, step: step(lazy), steps, frame.lazy()).collect(engine="in-memory", **options)
+    query = reduce(lambda lazy, step: step(lazy), steps, frame.lazy())
+    result: pl.DataFrame = query.collect(engine="in-memory", **options)
+    return result
 
 
 class Program:

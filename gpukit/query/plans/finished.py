@@ -18,7 +18,8 @@ type Finishing = Callable[[pl.DataFrame], pl.DataFrame]
 def checked(query: Query, inputs: list[int], *, selects: bool) -> Finishing:
     """A `host.Program` that is known to give the query's types."""
     # Around the aggregates of all rows, a `when` shields its branches in the user's query too.
-    kind = host.Program if query.keys == () else GuardedProgram
+    groups = query.source if query.keys is None and query.source else query
+    kind = host.Program if groups.keys == () else GuardedProgram
     program = kind(query, inputs, query.outputs, selects=selects)
     try:
         found = program.run(pl.DataFrame(schema={host.column_name(at): query.nodes[at].dtype for at in inputs})).dtypes

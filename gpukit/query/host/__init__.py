@@ -6,6 +6,7 @@ aggregated groups.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
+from math import inf
 from operator import methodcaller
 from typing import Any
 
@@ -19,6 +20,9 @@ from gpukit.query.plan import Node, Query, literal_value, unsupported
 from gpukit.table.arrow import to_frame
 
 type Step = Callable[[pl.LazyFrame], pl.LazyFrame]
+
+# An expression of more operations becomes a column.
+_LARGEST_TREE = 64
 
 
 class FailedError(UnsupportedError):
@@ -58,8 +62,10 @@ def _frame(inputs: Mapping[int, pl.Series]) -> pl.DataFrame:
     return to_frame(columns, 1)
 
 
-def _through(steps: Sequence[Step], frame: pl.DataFrame) -> pl.DataFrame:
-    return reduce(lambda lazy, step: step(lazy), steps, frame.lazy()).collect(engine="in-memory")
+def _through(steps: Sequence[Step], frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
+    query = reduce(lambda lazy, step: step(lazy), steps, frame.lazy())
+    result: pl.DataFrame = query.collect(engine="in-memory", **options)
+    return result
 
 
 class Program:
@@ -73,7 +79,7 @@ class Program:
     ) -> None:
         self._query, self._names = query, [name for name, _ in outputs]
         self._built = {index: pl.col(column_name(index)) for index in inputs}
-        self._has_inputs = bool(self._built)
+        self._sizes: dict[int, float] = {}  # of the trees; what is not row-wise cannot be a column, and has -inf
         self._steps: list[Step] = []
         if selects:
             self._select()
@@ -86,12 +92,18 @@ class Program:
         self._steps.append(methodcaller("select", columns))
 
     def _select(self) -> None:
+        for index in self._query.filters:
+            self._filter(index)
+        self._arrange()
+
+    def _filter(self, index: int) -> None:
+        if (node := self._query.nodes[index]).op == "in_slice":
+            self._steps.append(methodcaller("slice", *node.option))
+        else:
+            self._steps.append(methodcaller("filter", self._expression(index)))
+
+    def _arrange(self) -> None:
         query = self._query
-        for index in query.filters:
-            if query.nodes[index].op == "in_slice":
-                self._steps.append(methodcaller("slice", *query.nodes[index].option))
-            else:
-                self._steps.append(methodcaller("filter", self._expression(index)))
         if query.order:
             indices, descending, nulls_last = map(list, zip(*query.order, strict=True))
             keys = list(map(self._expression, indices))
@@ -105,17 +117,28 @@ class Program:
         for index in () if root in built else self._query.needed([root], stop=built):
             if index not in built:
                 node, name = self._query.nodes[index], column_name(index)
-                built[index] = self._written(node, [built[arg] for arg in node.args], name)
-                if node.args and not self._has_inputs:  # constants that build on each other could double in size
-                    self._steps.append(methodcaller("with_columns", built[index].alias(name)))
-                    built[index] = pl.col(name)
+                built[index] = self._kept(index, self._written(node, [built[arg] for arg in node.args], name))
         return built[root]
+
+    def _kept(self, index: int, value: pl.Expr) -> pl.Expr:
+        """What later nodes take for a node. Polars' expressions are trees, which a node used twice doubles."""
+        node = self._query.nodes[index]
+        size = -inf if node.op in FINISHES else 1 + sum(self._sizes.get(arg, 1) for arg in node.args)
+        if size > _LARGEST_TREE:
+            return pl.col(self._added(column_name(index), value))
+        self._sizes[index] = size
+        return value
+
+    def _added(self, name: str, value: pl.Expr) -> str:
+        self._steps.append(methodcaller("with_columns", value.alias(name)))
+        return name
 
     def _written(self, node: Node, args: Sequence[pl.Expr], name: str) -> pl.Expr:
         return _applied(self._steps, node, args, name)
 
-    def run(self, frame: pl.DataFrame) -> pl.DataFrame:
-        result = _through(self._steps, frame)
+    def run(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
+        """The options are those of `collect`."""
+        result = _through(self._steps, frame, **options)
         result.columns = self._names
         return result
 

@@ -26,6 +26,7 @@ from gpukit.query.resident.source import Source
 from gpukit.query.spread import part
 from gpukit.query.spread.part import Answer, Part, Parts, Task
 from gpukit.run import listing
+from gpukit.table.arrow import uncategorised
 
 # Of the keys of our tasks.
 _PREFIX = "gpukit"
@@ -71,7 +72,7 @@ class _Held:
 def _load(recipe: _Recipe) -> tuple[Part, _Summary]:
     try:
         frame = pl.LazyFrame.deserialize(io.BytesIO(recipe.plan)).collect(engine="streaming")
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except (Exception, pl.exceptions.PanicException) as error:  # a part may run the user's own Python
         raise GpukitError(f"{recipe.name} cannot be read on the worker at {get_worker().address}: {error}") from None
     device = device_for(recipe.backend or requested_backend())
     made = frame if device is None else Source.of(frame, device)
@@ -81,7 +82,7 @@ def _load(recipe: _Recipe) -> tuple[Part, _Summary]:
 
 def _fingerprint(frame: pl.DataFrame) -> int:
     """A hash of the values and their order, which is the same in every process."""
-    columns = (pl.nth(at).alias(str(at)) for at in range(frame.width))
+    columns = (pl.nth(at).cast(uncategorised(dtype)).alias(str(at)) for at, dtype in enumerate(frame.dtypes))
     rows = pl.struct(pl.int_range(pl.len()).alias("row"), *columns)
     return int(frame.lazy().select(rows.hash(0).bitwise_xor().fill_null(0)).collect(engine="streaming").item())
 
@@ -89,6 +90,11 @@ def _fingerprint(frame: pl.DataFrame) -> int:
 def _forbid_stealing() -> None:
     """Dask takes a part to be small, and would move it to any idle worker. No other library's tasks are affected."""
     stealing.fast_tasks.add(_PREFIX)
+
+
+def _unpin(keys: list[str], dask_scheduler: Any) -> None:
+    """If no worker is left when a part is lost, Dask waits for the very one that its task names."""
+    dask_scheduler.set_restrictions(dict.fromkeys(keys, ()))
 
 
 def _summarise(held: _Held) -> _Summary:
@@ -156,18 +162,21 @@ class ClusterParts(Parts):
             for (name, plan), worker in zip(plans.items(), workers, strict=False):
                 recipe, key = _Recipe(name, plan, settings().backend), f"{_PREFIX}-{uuid4().hex}"
                 held.append(client.submit(_Held, recipe, key=key, workers=worker, allow_other_workers=bool(worker)))
+            placed = [each.key for each in held if each.exception() is None]
+            client.run_on_scheduler(_unpin, placed)
         first, *others = summaries = _on_parts(client, _summarise, held)
         for other in others:
             if list(other.schema.items()) != list(first.schema.items()):
                 raise ValueError(f"{other.name} has the schema {other.schema}, and {first.name} has {first.schema}")
         return ClusterParts(client, held, summaries)
 
-    def answer(self, tasks: Sequence[Task], *, may_use_threads: bool) -> list[Answer]:
+    def answer(self, tasks: Sequence[Task]) -> list[Answer]:
         pairs = zip(tasks, self._summaries, strict=True)
         messages = [pickle.dumps((task, each.schema, each.rows, each.contents)) for task, each in pairs]
         answers = _on_parts(self._client, _answer, self._held, messages)
         if nbytes := sum(int(frame.estimated_size()) for each in answers for frame in each.frames):
-            ledger.enter_download(nbytes)
+            is_metadata = all(query.is_row_count for query in tasks[0].queries)
+            (ledger.enter_metadata if is_metadata else ledger.enter_download)(nbytes)
         return answers
 
     def columns(self) -> list[list[ColumnReport]]:

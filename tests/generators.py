@@ -157,7 +157,8 @@ OPERATIONS = [
     ([*_calls("floor ceil sign"), _call("round", 3, "half_away_from_zero"), _call("truncate", 1)], _numeric),
     ([*_calls("sqrt degrees"), _call("bin_intervals", [0, 3], labels=False)], _number),
     ([pl.Expr.clip, lambda x, a, _: x.clip(a), lambda x, _, b: x.clip(None, b)], _ordered, SAME, SAME),
-    ([pl.min_horizontal, pl.max_horizontal], lambda dtype: not _float(dtype), SAME),  # either zero may win a tie
+    # Either zero may win a tie, and Categoricals fall back.
+    ([pl.min_horizontal, pl.max_horizontal], lambda dtype: dtype not in (*FLOATS, pl.Categorical), SAME),
     ([pl.sum_horizontal, pl.mean_horizontal], lambda dtype: _numeric(dtype) and dtype != pl.Float32, SAME, _exact),
     (_casts([pl.String]), _text),
     ([*_calls("str.len_chars str.to_uppercase"), _call("str.slice", 1, 2), _call("str.replace", "a", "b")], _string),

@@ -103,7 +103,7 @@ def narrow(keep_only):
 def many_groups(monkeypatch):
     """Has small tables take the paths of large ones: estimates, finishing on the device, radix selection."""
     monkeypatch.setattr(strategy, "FEW_GROUPS", 0)
-    monkeypatch.setattr(ordering, "_FEW_ROWS", 4)
+    monkeypatch.setattr(ordering, "FEW_ROWS", 4)
 
 
 @pytest.fixture

@@ -150,11 +150,12 @@ def any_row(rows: Rows, condition: Value) -> bool:
 def _tallying(keep: Value, bin_: Value | None, state: State, bins: int, device: Capabilities) -> Aggregation:
     records = Records("tally")
     records.add(state)
-    return Aggregation(records, keep, bin_, bins, Placement(in_workgroup=True), device)
+    fits = bins * Layout.of([state], in_workgroup=True).nbytes <= device.workgroup_bytes
+    return Aggregation(records, keep, bin_, bins, Placement(in_workgroup=fits), device)
 
 
 def tally(rows: Rows, keep: Value, bin_: Value | None, state: State, bins: int) -> Buffer:
-    """The cells of one state for each of a few bins."""
+    """The cells of one state for each bin."""
     buffer: Buffer = _tallying(keep, bin_, state, bins, rows.capabilities).run(rows).arguments["tally0"]
     return buffer
 

@@ -21,7 +21,7 @@ ROW_NUMBER = FIRST_ROW + ROW
 # Counters for this many leading bits fit any device's workgroup memory.
 _SELECT_BITS = 12
 # Sorting so few rows costs no more than one further look at a large table.
-_FEW_ROWS = 1 << 16
+FEW_ROWS = 1 << 16
 
 
 @lru_cache(maxsize=256)
@@ -68,7 +68,7 @@ def sort_keys(rows: Rows, keep: Value, key: Sequence[Field], *extra: Value) -> t
 
 def sort_rows(rows: Rows, keep: Value, key: Sequence[Field], wanted: int | None) -> tuple[Buffer, int]:
     """The numbers of the kept rows by ascending key, and how many: all, or at least the first `wanted`."""
-    if wanted is not None and rows.length > 4 * max(wanted, _FEW_ROWS):
+    if wanted is not None and rows.length > 4 * max(wanted, FEW_ROWS):
         rows, keep = _leading(rows, keep, key, wanted)
     words, widths = zip(*key_words(key), strict=True)
     buffers, length = collect(rows, keep, [*words, ROW_NUMBER])
@@ -93,6 +93,6 @@ def _leading(rows: Rows, keep: Value, key: Sequence[Field], wanted: int) -> tupl
         reached = below + counts.cumsum(dtype=np.int64)
         last = min(int(reached.searchsorted(wanted)), len(counts) - 1)
         first, bits, below = first + (last << shift), shift, int(reached[last] - counts[last])
-        if reached[last] <= 2 * max(wanted, _FEW_ROWS):
+        if reached[last] <= 2 * max(wanted, FEW_ROWS):
             break
     return rows.given({"lead_high": first + (1 << bits) - 1}), keep & (lead <= high)

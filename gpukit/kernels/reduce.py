@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from gpukit.kernels.rows import ROW_COUNT, RowReader, Scan
 from gpukit.kernels.states import Bins, Layout, Registers, State, Update
-from gpukit.kernels.words import scaled
+from gpukit.kernels.words import GOLDEN, scaled
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import GROUP_ID, Kernel, Memory
 from gpukit.shader.types import U32
 from gpukit.shader.values import Value, constant, parameter
 
-_GOLDEN = 0x9E3779B1
 # Operations that updating one cell adds to a row's code, roughly.
 _UPDATE_WORK = 4
 
@@ -121,7 +120,7 @@ class _InPlace(_Sink):
         assert target.job.bin is not None
         self._bin, self._slots = target.job.bin, target.slots
         self._tags = Memory(target.prefix + "tags", U32, atomic=True, length=target.slots)
-        self._multiplier = (k.group_id * 2 + 1) * _GOLDEN  # each workgroup has other bins collide
+        self._multiplier = (k.group_id * 2 + 1) * GOLDEN  # each workgroup has other bins collide
         k.compute(self.first_bin, self._multiplier)
         with k.loop(k.local_id, target.slots, k.group_size) as slot:
             k.store(self._tags, slot, constant(0))
@@ -132,7 +131,7 @@ class _InPlace(_Sink):
 
     def prepare(self, reader: RowReader) -> None:
         k = self.k
-        drawn = reader.row(k, scaled(k.global_id * _GOLDEN, ROW_COUNT))
+        drawn = reader.row(k, scaled(k.global_id * GOLDEN, ROW_COUNT))
         with k.when(drawn[self.job.keep]):
             k.claim(self._tags, self._slot_of(drawn[self._bin]), drawn[self._bin] + 1)
         k.barrier()

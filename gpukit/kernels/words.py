@@ -12,6 +12,8 @@ from gpukit.shader.values import FALSE, Value, constant
 type Words = Sequence[Value]
 
 ZERO = constant(0)
+# Multiples of this spread evenly over a word.
+GOLDEN = 0x9E3779B1
 
 
 def join_words(low: Value, high: Value) -> Value:

@@ -1,6 +1,6 @@
 """What aggregates are made of. Each piece is asked for in terms of rows, and given for the bin `INDEX`."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -14,7 +14,7 @@ from gpukit.kernels.states import State, count
 from gpukit.kernels.words import join_words, split_words
 from gpukit.query.lowering.terms import Bindings, Term, machine_type
 from gpukit.shader.types import BOOL, U64
-from gpukit.shader.values import FALSE, TRUE, Value, constant
+from gpukit.shader.values import FALSE, TRUE, Value, constant, substitute, walk
 from gpukit.table.encoding import Encoding
 
 # Work that follows the filling of the records. It takes the rows and the number of bins.
@@ -35,8 +35,13 @@ class Planes:
         (entry,) = unpack(name, value.type.bits, INDEX)
         return entry.ne(0) if value.type is BOOL else entry.bitcast(value.type)
 
-    def write(self, piece: Piece) -> Arguments:
-        return {self._names[output]: plane for output, plane in project(tuple(self._names), piece, zeroed=True)}
+    def write(self, piece: Piece, leaves: Mapping[Value, Value] | None = None) -> Arguments:
+        """`leaves` replace parts of the values that only the data could settle."""
+        names = self._names
+        if leaves:
+            values = substitute(walk(output.value for output in names), leaves)
+            names = {output._replace(value=values[output.value]): name for output, name in names.items()}
+        return {names[output]: plane for output, plane in project(tuple(names), piece, zeroed=True)}
 
 
 class Accumulator:

@@ -1,4 +1,4 @@
-"""Aggregates that need all of a group's values: the device sorts them, group by group."""
+"""Aggregates that need all of a group's values: the device sorts them, or as few of them as it must."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from gpukit.backends.device import Arguments
-from gpukit.kernels import arithmetic, floats, runs
+from gpukit.kernels import arithmetic, floats, ranks, runs
 from gpukit.kernels.fields import Field, extract, recut, total_bits
 from gpukit.kernels.ordering import sort_keys
 from gpukit.kernels.project import Piece
@@ -34,12 +34,13 @@ class Lists(NamedTuple):
 
 
 class _Sorted:
-    """The values of the rows that meet a condition, sorted by bin and then by value."""
+    """Keys, sorted by bin and then by value."""
 
-    def __init__(self, states: Accumulator, fields: Sequence[Field], when: Value, rows: Rows, bins: int) -> None:
+    def __init__(self, keyed: ranks.Keyed) -> None:
+        rows, keep, bin_, bins, fields = keyed
         self._value_bits, self._bin_bits = total_bits(fields), (bins - 1).bit_length()
         self.bits = self._value_bits + self._bin_bits
-        buffers, self.length = sort_keys(rows, states.keep & when, [*fields, Field(states.bin, self._bin_bits)])
+        buffers, self.length = sort_keys(rows, keep, [*fields, Field(bin_, self._bin_bits)])
         self.rows = rows.given({**runs.bound(buffers), "last_sorted": max(self.length, 1) - 1})
         self._bins = bins
 
@@ -57,9 +58,36 @@ def _value_at(numbered: Digit, position: Value) -> Term:
     return numbered.decode([part.value for part in recut(key, [field.bits for field in numbered.fields])])
 
 
-def _sorting(states: Accumulator, what: str, step: Callable[[Rows, int], Arguments]) -> None:
-    states.steps.append(step)
-    states.remarks.append(f"the values are sorted for {what}")
+def _ranking(
+    states: Accumulator, fields: Sequence[Field], when: Value, step: Callable[[ranks.Keyed], Arguments], remark: str
+) -> None:
+    keep, bin_ = states.keep & when, states.bin
+    states.steps.append(lambda rows, bins: step(ranks.Keyed(rows, keep, bin_, bins, fields)))
+    states.remarks.append(remark)
+
+
+class _Ascending:
+    """The values that have some ranks in their groups."""
+
+    def __init__(self, states: Accumulator, term: Term, known: Value) -> None:
+        self._numbered = digit(states.bindings, term._replace(valid=TRUE), Order(), signed_zeros=True)
+        self.planes = Planes(states.name())
+        self._places: dict[Value, Value] = {}  # for each rank, what stands for its place among the keys found
+        remark = "quantiles are found by radix selection, or by a sort if the groups are small"
+        _ranking(states, self._numbered.fields, known, self._find, remark)
+
+    def at(self, rank: Value) -> Term:
+        return _value_at(self._numbered, self._places.setdefault(rank, parameter(f"place{len(self._places)}")))
+
+    def _find(self, keyed: ranks.Keyed) -> Arguments:
+        places, count = self._places, len(self._places)
+        if (words := ranks.select(keyed, list(places))) is None:
+            values = _Sorted(keyed)
+            groups = values.with_starts(values.bin_at(ROW), values.length)
+            return self.planes.write(Piece.whole(groups), {place: _START + rank for rank, place in places.items()})
+        groups = keyed.rows.numbered(keyed.bins).given({**runs.bound(words), "last_sorted": keyed.bins * count - 1})
+        leaves = {place: INDEX * count + at for at, place in enumerate(places.values())}
+        return self.planes.write(Piece.whole(groups), leaves)
 
 
 def _ceil(x: Value) -> Value:
@@ -82,41 +110,30 @@ def quantile(states: Accumulator, node: Node, when: Value, term: Term) -> Term:
     if term.encoding.dictionary is not None or method not in _POSITIONS:
         raise unsupported(node.op, term.dtype)
     known = when & term.valid
-
-    def ascending() -> tuple[Digit, Planes]:
-        numbered = digit(bindings, term._replace(valid=TRUE), Order(), signed_zeros=True)
-        planes = Planes(states.name())
-
-        def step(rows: Rows, bins: int) -> Arguments:
-            values = _Sorted(states, numbered.fields, known, rows, bins)
-            return planes.write(Piece.whole(values.with_starts(values.bin_at(ROW), values.length)))
-
-        _sorting(states, "quantiles", step)
-        return numbered, planes
-
-    numbered, planes = states.once((term.code, term.encoding, known), ascending)
-    last = _LENGTH.max(1) - 1
-    exact = (_LENGTH if method == "equiprobable" else last).cast(F64) * bindings.literal(share, F64)
+    ascending = states.once((term.code, term.encoding, known), lambda: _Ascending(states, term, known))
+    length = states.count(known)
+    last = length.max(1) - 1
+    exact = (length if method == "equiprobable" else last).cast(F64) * bindings.literal(share, F64)
     positions = [choose(exact) for choose in _POSITIONS[method]]
     offsets = (floats.is_negative(each).select(constant(0, F64), each).cast(U32) for each in positions)
-    lower, *others = (real(bindings, _value_at(numbered, _START + offset.min(last))) for offset in offsets)
+    lower, *others = (real(bindings, ascending.at(offset.min(last))) for offset in offsets)
     value = lower
     for upper in others:
         between = (lower + upper) / 2 if method == "midpoint" else (exact - positions[0]) * (upper - lower) + lower
         value = floats.total_order(lower).eq(floats.total_order(upper)).select(lower, between)
-    return from_real(node.dtype, in_unit(bindings, planes.add(value), term.dtype), states.any(known))
+    return from_real(node.dtype, in_unit(bindings, ascending.planes.add(value), term.dtype), states.any(known))
 
 
 def n_unique(states: Accumulator, node: Node, when: Value, *terms: Term) -> Term:
     fields, planes = joined([digit(states.bindings, term) for term in terms]), Planes(states.name())
 
-    def step(rows: Rows, bins: int) -> Arguments:
-        values = _Sorted(states, fields, when, rows, bins)
+    def step(keyed: ranks.Keyed) -> Arguments:
+        values = _Sorted(keyed)
         heads, count = runs.heads(values.rows.numbered(values.length), values.bits)
         values.rows = values.rows.given({"heads": heads})
         return planes.write(Piece.whole(values.with_starts(values.bin_at(read("heads", ROW)[0]), count)))
 
-    _sorting(states, "n_unique", step)
+    _ranking(states, fields, when, step, "the values are sorted for n_unique")
     return states.counted(node.dtype, planes.add(_LENGTH))
 
 
@@ -126,12 +143,12 @@ def top_k(states: Accumulator, node: Node, when: Value, term: Term) -> Lists:
     most = bindings.literal(2**32 - 1 if length is None else length, U32)
     results = Results({0: _value_at(numbered, INDEX)}, bindings, stored=False)
 
-    def step(rows: Rows, bins: int) -> Arguments:
-        values = _Sorted(states, numbered.fields, when, rows, bins)
+    def step(keyed: ranks.Keyed) -> Arguments:
+        values = _Sorted(keyed if length is None else ranks.leading(keyed, length))
         groups = values.with_starts(values.bin_at(ROW), values.length)
         leading = Selection(INDEX - read("starts", values.bin_at(INDEX))[0] < most, results, states.device)
         parts = [results.download(piece)[0] for piece in leading.pieces(groups.numbered(values.length))]
         return {**planes.write(Piece.whole(groups)), name: pl.concat(parts)}
 
-    _sorting(states, "top_k", step)
+    _ranking(states, numbered.fields, when, step, "the values that may be in the top_k are sorted")
     return Lists(states.counted(pl.UInt32(), planes.add(_LENGTH.min(most))), name)

@@ -1,0 +1,73 @@
+"""Quantiles and tops of large groups, which are found without sorting all rows."""
+
+import numpy as np
+import polars as pl
+import pytest
+from oracle import check
+from polars import col
+from test_aggregates import numbered
+
+import gpukit as gk
+
+ROWS, v = 3000, col("v")
+RNG = np.random.default_rng(7)
+VALUES = {
+    "wide floats": np.append(RNG.lognormal(0, 30, ROWS - 4) * RNG.choice([-1, 1], ROWS - 4), [np.nan, np.inf, 0, -0.0]),
+    "Float32": RNG.normal(size=ROWS).astype("f4"),
+    "ties": RNG.integers(-2, 3, ROWS),
+    "ascending": np.arange(ROWS) * 1_000_003,
+    "one bit": RNG.random(ROWS) < 0.5,
+    "close beside an outlier": np.append(2**52 + RNG.integers(0, 99, ROWS - 1), -(2**52)),
+}
+each_kind = pytest.mark.parametrize("values", VALUES.values(), ids=VALUES)
+pytestmark = pytest.mark.usefixtures("many_groups")
+
+
+def table(values):
+    """Group 0 has most rows, 2 has none, 3 only nulls and 4 one row."""
+    row = pl.int_range(ROWS)
+    k = pl.when(row == 50).then(4).when(row % 100 == 7).then(3).otherwise((row % 5 == 0).cast(pl.Int32))
+    return pl.select(k=k, v=pl.when(row % 100 != 7, row % 11 != 3).then(pl.Series(values)), row=row)
+
+
+def sorts(run):
+    return any("move_rows" in source for source in run.sources)
+
+
+@each_kind
+def test_quantiles_need_no_sort(backend, values):
+    quantiles = numbered([v.median(), v.quantile(0), v.quantile(1), v.quantile(0.31, "linear")])
+    frame = table(values)
+    assert not sorts(check(frame, lambda t: t.select(quantiles), exact=True))
+    by_k = check(frame, lambda t: t.filter(col("k") < 2).group_by(col("k") == 0).agg(quantiles), ordered=False)
+    assert not sorts(by_k)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "hash"])
+def test_quantiles_of_empty_and_small_groups_beside_a_large_one(backend, strategy):
+    with gk.Config(strategy=strategy):
+        run = check(table(VALUES["ties"]), lambda t: t.group_by("k").agg(v.median()), ordered=False)
+    assert not sorts(run)
+
+
+def test_a_quantile_of_no_rows_is_null(backend):
+    check(table(VALUES["ties"]), lambda t: t.filter(v > 9).select(v.median()))
+
+
+def test_quantiles_with_32_bit_integers_only(narrow):
+    check(table(VALUES["close beside an outlier"]), lambda t: t.group_by("k").agg(v.quantile(0.4)), ordered=False)
+
+
+def test_more_counters_than_workgroup_memory_holds(backend):
+    rng = np.random.default_rng(1)
+    frame = pl.DataFrame({"k": rng.integers(0, 1000, 70_000), "v": rng.integers(0, 1000, 70_000)})
+    assert not sorts(check(frame, lambda t: t.group_by("k").agg(v.median()), ordered=False))
+
+
+@each_kind
+@pytest.mark.parametrize("length", [1, 3, 40])
+def test_tops(backend, values, length):
+    frame = table(values)
+    got = gk.upload(frame).group_by("k").agg(high=v.top_k(length), low=v.bottom_k(length)).collect()
+    high, low = v.sort(descending=True, nulls_last=True), v.sort(nulls_last=True)
+    assert got.sort("k").equals(frame.group_by("k").agg(high=high.head(length), low=low.head(length)).sort("k"))

@@ -134,3 +134,9 @@ def test_a_long_text_result_is_gathered_in_chunks(simulator, monkeypatch):
     monkeypatch.setattr("gpukit.table.arrow._GATHER_ROWS", 24)
     frame = pl.select(k=pl.when(pl.int_range(200) % 9 > 0).then(pl.int_range(200).cast(pl.String)))
     assert_same(gk.upload(frame).collect(), frame)
+
+
+@pytest.mark.parametrize("rows", [[0, 1, 2, 3], [1, 2], [0, 2, 1, 3], [0, 1, 1, 3], [3, 2, 1, 0]])
+def test_text_whose_codes_are_consecutive_or_only_end_so(simulator, rows):
+    frame = pl.DataFrame({"s": ["a", "b", "c", "d", *("abcd"[row] for row in rows)]})
+    check(frame, lambda t: t.tail(len(rows)))

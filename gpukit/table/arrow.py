@@ -121,10 +121,18 @@ def gather(series: pl.Series, positions: NDArray[Any], validity: Bitmap | None =
     return block(0) if len(positions) <= step else pl.concat(parallel_map(block, range(0, len(positions), step)))
 
 
+def entries(dictionary: pl.Series, codes: NDArray[Any], validity: Bitmap | None) -> pl.Series:
+    """`gather`, but consecutive codes, such as the keys of groups often are, share the dictionary's memory."""
+    is_span = validity is None and len(codes) > 0 and int(codes[-1]) - int(codes[0]) == len(codes) - 1
+    if is_span and np.count_nonzero(codes[1:] <= codes[:-1]) == 0:
+        return wrap_s(dictionary._s.slice(int(codes[0]), len(codes)))
+    return gather(dictionary, codes, validity)
+
+
 def to_lists(values: pl.Series, lengths: pl.Series) -> pl.Series:
     """Consecutive values, cut into lists of these lengths."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths.to_numpy(), out=offsets[1:])
+    offsets = np.concatenate([[0], lengths.to_numpy()], dtype=np.int64)
+    offsets.cumsum(out=offsets)  # three times as fast as a sum that widens as it goes
     dtype = values.dtype  # Arrow does not know all of Polars' types
     portable = (
         pl.String if isinstance(dtype, TEXT) else pl.Decimal(38, 0) if dtype in (pl.Int128, pl.UInt128) else dtype

@@ -13,7 +13,7 @@ from gpukit.kernels.project import Output, Piece, project, project_in_batches
 from gpukit.query.lowering.terms import Bindings, Term
 from gpukit.shader.types import UNSIGNED
 from gpukit.shader.values import TRUE, Value
-from gpukit.table.arrow import PHYSICAL, bitmap, booleans, gather, to_series
+from gpukit.table.arrow import PHYSICAL, bitmap, booleans, entries, to_series
 from gpukit.table.encoding import narrowest
 from gpukit.table.table import Column
 
@@ -48,7 +48,7 @@ class _Result(NamedTuple):
         if self.codes.bits == 1:
             return booleans(data, rows, validity)
         if encoding.dictionary is not None:
-            return gather(encoding.dictionary, data.view(f"u{self.codes.bits // 8}"), validity)
+            return entries(encoding.dictionary, data.view(f"u{self.codes.bits // 8}"), validity)
         values = data.view(PHYSICAL[type(encoding.dtype)])
         return to_series(encoding.dtype, values, validity, self.upper and planes[self.upper].view(np.int64))
 

@@ -94,11 +94,12 @@ def check(got: pl.DataFrame, want: pl.DataFrame) -> None:
     assert_frame_equal(in_order(got), in_order(want), rel_tol=1e-9, abs_tol=1e-12)
 
 
-def check_some(got: pl.DataFrame, frame: pl.DataFrame, work: Work) -> None:
+def checker(frame: pl.DataFrame, work: Work) -> Callable[[pl.DataFrame], None]:
     """`check` of about a hundredth of the groups, which spares Polars the rest."""
     residue = pl.col(work.key).to_physical() % 101
     chosen = residue == frame.head(99).select(residue.max()).item()
-    check(got.filter(chosen), work.query(frame.lazy().filter(chosen)).collect(engine="streaming"))
+    want = work.query(frame.lazy().filter(chosen)).collect(engine="streaming")
+    return lambda got: check(got.filter(chosen), want)
 
 
 def ms(seconds: float) -> str:

@@ -7,7 +7,7 @@ import polars as pl
 
 import gpukit as gk
 from benchmarks import data, queries
-from benchmarks.measure import check_some, ms, ours, print_table, verdict
+from benchmarks.measure import checker, ms, ours, print_table, verdict
 
 
 class _Peak(cupy.cuda.MemoryHook):
@@ -33,7 +33,7 @@ def _measure(rows: int) -> Iterator[tuple[float, int, int]]:
         stored[name] = gk.history()[-1].bytes_read
     for work in queries.ON_GROUPBY_TASK[:9]:
         seconds, answer = ours(lambda work=work: work.query(table).collect(), budget=0.05)
-        check_some(answer, task, work)
+        checker(task, work)(answer)
         with _Peak() as peak:
             work.query(table).collect()
         yield seconds, peak.nbytes, sum(nbytes for name, nbytes in stored.items() if name in work.sql)

@@ -13,20 +13,24 @@ from benchmarks import data, queries
 from benchmarks.measure import check, ms, ours, print_table, verdict
 
 _WORKERS, _GROUPS, _REPEATS = 4, 100, 30
-_WORK = (queries.FILTER_SUM, queries.Q4, queries.UNIFORM)
 
 
 def _two_devices(rows: int) -> Iterator[list[str]]:
     frame = data.groupby_task(rows).select("id4", "v1", "v2", "v3").hstack(data.keys(rows).select("uniform", "x"))
+    yield from _one_and_two(frame, queries.FILTER_SUM, queries.Q4, queries.UNIFORM)
+    yield from _one_and_two(pl.concat([frame.drop("uniform")] * 10, rechunk=False), queries.FILTER_SUM, queries.Q4)
+
+
+def _one_and_two(frame: pl.DataFrame, *works: queries.Work) -> Iterator[list[str]]:
     whole = gk.upload(frame)
     backend = gk.to_device([0]).backend
     with gk.Config(devices=[next(each for each in gk.devices() if each.backend == backend)] * 2):
         halves = gk.upload(frame)
-    for work in _WORK:
+    for work in works:
         one, want = ours(lambda work=work: work.query(whole).collect(), budget=0.1)
         two, answer = ours(lambda work=work: work.query(halves).collect(), budget=0.1)
         check(answer, want)
-        yield [work.name, ms(one), ms(two), verdict(f"{two / one:.2f}x of 1.2x", two <= 1.2 * one)]
+        yield [work.name, f"{frame.height:,}", ms(one), ms(two), verdict(f"{two / one:.2f}x of 1.2x", two <= 1.2 * one)]
 
 
 def _part(rows: int, number: int) -> pl.LazyFrame:
@@ -53,8 +57,8 @@ def _cluster(client: Client, rows: int) -> list[str]:
 
 
 def main(rows: int) -> None:
-    header = ["Work", "One device, ms", "Two, ms", "Ratio"]
-    print_table(f"Two logical devices on one card, {rows:,} rows; wall time", header, _two_devices(rows))
+    header = ["Work", "Rows", "One device, ms", "Two, ms", "Ratio"]
+    print_table("Two logical devices on one card; wall time", header, _two_devices(rows))
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
     with (
         LocalCluster(n_workers=_WORKERS, silence_logs=logging.CRITICAL, **options) as cluster,

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import gpukit as gk
 from benchmarks import data
-from benchmarks.measure import check_some, ms, ours, print_table, verdict
+from benchmarks.measure import checker, ms, ours, print_table, verdict
 from benchmarks.queries import Work
 
 STRATEGIES = ("auto", "histogram", "multi_pass", "single_pass", "hash", "sort")
@@ -21,7 +21,7 @@ _PLOT = Path("build/sweep.svg")
 
 def _times(frame: pl.DataFrame) -> tuple[dict[str, float], str]:
     """The wall time of each strategy that applies, and the one that `auto` chose."""
-    table, times, chosen = gk.upload(frame), {}, ""
+    table, check, times, chosen = gk.upload(frame), checker(frame, _WORK), {}, ""
     for strategy in STRATEGIES:
         try:
             with gk.Config(strategy=strategy):
@@ -29,7 +29,7 @@ def _times(frame: pl.DataFrame) -> tuple[dict[str, float], str]:
         except gk.UnsupportedError:
             continue
         chosen = chosen or gk.history()[-1].strategy
-        check_some(answer, frame, _WORK)
+        check(answer)
     return times, chosen
 
 

@@ -6,7 +6,7 @@ import polars as pl
 
 import gpukit as gk
 from benchmarks import data, queries
-from benchmarks.measure import check_some, ms, ours, print_table, verdict
+from benchmarks.measure import checker, ms, ours, print_table, verdict
 
 
 def measure(task: pl.DataFrame) -> list[tuple[float, int]]:
@@ -14,7 +14,7 @@ def measure(task: pl.DataFrame) -> list[tuple[float, int]]:
     table, found = gk.upload(task), []
     for work in queries.ON_GROUPBY_TASK:
         seconds, answer = ours(lambda work=work: work.query(table).collect(), budget=0.05)
-        check_some(answer, task, work)
+        checker(task, work)(answer)
         found.append((seconds, answer.height))
     return found
 

@@ -42,6 +42,17 @@ def ours[T](work: Callable[[], T], **options: Any) -> tuple[float, T]:
     return timed(work, **options)
 
 
+def in_turn(*calls: Callable[[], object], budget: float = 1.0) -> list[float]:
+    """The median wall time of each. They alternate, since their difference is less than a machine's drift."""
+    times: list[list[float]] = [[] for _ in calls]
+    while len(times[0]) < 5 or sum(map(sum, times)) < budget:
+        for call, own in zip(calls, times, strict=True):
+            start = perf_counter()
+            call()
+            own.append(perf_counter() - start)
+    return list(map(median, times))
+
+
 def polars_time(query: pl.LazyFrame, rival: float = inf) -> tuple[float, pl.DataFrame]:
     """The wall time of the faster engine, and the in-memory one's answer."""
     best = inf

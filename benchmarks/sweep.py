@@ -1,6 +1,8 @@
 """Each strategy from one group to one for each row. It draws build/sweep.svg."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from math import log10, nan
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from matplotlib.figure import Figure
 
 import gpukit as gk
 from benchmarks import data
-from benchmarks.measure import checker, ms, ours, print_table, verdict
+from benchmarks.measure import checker, in_turn, ms, print_table, verdict
 from benchmarks.queries import Work
 
 STRATEGIES = ("auto", "histogram", "multi_pass", "single_pass", "hash", "sort")
@@ -21,16 +23,17 @@ _PLOT = Path("build/sweep.svg")
 
 def _times(frame: pl.DataFrame) -> tuple[dict[str, float], str]:
     """The wall time of each strategy that applies, and the one that `auto` chose."""
-    table, check, times, chosen = gk.upload(frame), checker(frame, _WORK), {}, ""
+    table, check, calls, chosen = gk.upload(frame), checker(frame, _WORK), {}, ""
+
+    def under(strategy: str) -> pl.DataFrame:
+        with gk.Config(strategy=strategy):
+            return _WORK.query(table).collect()
+
     for strategy in STRATEGIES:
-        try:
-            with gk.Config(strategy=strategy):
-                times[strategy], answer = ours(lambda: _WORK.query(table).collect(), budget=0.03)
-        except gk.UnsupportedError:
-            continue
-        chosen = chosen or gk.history()[-1].strategy
-        check(answer)
-    return times, chosen
+        with suppress(gk.UnsupportedError):
+            check(under(strategy))
+            calls[strategy], chosen = partial(under, strategy), chosen or gk.history()[-1].strategy
+    return dict(zip(calls, in_turn(*calls.values(), budget=0.3), strict=True)), chosen
 
 
 def _draw(curves: dict[str, dict[int, dict[str, float]]], rows: int) -> None:

@@ -14,24 +14,13 @@ from traitlets.config import Config
 
 import gpukit as gk
 from benchmarks import data
-from benchmarks.measure import check, ms, print_table, verdict
+from benchmarks.measure import check, in_turn, ms, print_table, verdict
 from benchmarks.queries import Q4
 
 _SQL = "SELECT id4, avg(v1) AS v1, avg(v2) AS v2, avg(v3) AS v3 FROM t GROUP BY id4"
 _IMPORT = "import polars, time; start = time.perf_counter(); import gpukit; print(time.perf_counter() - start)"
 
 type Call = Callable[[], pl.DataFrame]
-
-
-def _in_turn(*calls: Call, budget: float = 1.0) -> list[float]:
-    """The median wall time of each. They alternate, since their difference is less than a machine's drift."""
-    times: list[list[float]] = [[] for _ in calls]
-    while len(times[0]) < 5 or sum(map(sum, times)) < budget:
-        for call, own in zip(calls, times, strict=True):
-            start = perf_counter()
-            call()
-            own.append(perf_counter() - start)
-    return list(map(median, times))
 
 
 def _ways(shell: InteractiveShell, frame: pl.DataFrame) -> dict[str, tuple[Call, Call]]:
@@ -65,7 +54,7 @@ def _results(shell: InteractiveShell, rows: int) -> Iterator[list[str]]:
                     start, answer = perf_counter(), ours()
                     first = perf_counter() - start
                     check(answer, theirs())
-                    own, polars = _in_turn(ours, theirs)
+                    own, polars = in_turn(ours, theirs)
                     has_target = backend == "cpu" and "panel" not in name
                     target = verdict(ms(most := 1.05 * polars + 1e-4), own <= most) if has_target else ""
                     yield [backend, f"{length:,}", name, ms(first), ms(own), ms(polars), target]

@@ -1,6 +1,7 @@
 """Any keys form Polars' groups, under each strategy that can apply."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -140,3 +141,22 @@ def test_a_long_text_result_is_gathered_in_chunks(simulator, monkeypatch):
 def test_text_whose_codes_are_consecutive_or_only_end_so(simulator, rows):
     frame = pl.DataFrame({"s": ["a", "b", "c", "d", *("abcd"[row] for row in rows)]})
     check(frame, lambda t: t.tail(len(rows)))
+
+
+@pytest.mark.parametrize("strategy", ["single_pass", "hash"])
+def test_bins_that_outgrow_the_cache_are_filled_a_range_at_a_time(device, monkeypatch, strategy):
+    small = replace(device.capabilities, cache_bytes=80_000, workgroup_bytes=16 << 10)
+    monkeypatch.setattr(device, "capabilities", small)
+    monkeypatch.setattr("gpukit.query.plans.strategy._PARTIALS_BYTES", 0)
+    row = pl.int_range(100_000)
+    frame = pl.select(k=pl.when(row % 3 > 0).then(row * 7919 % 10_007).otherwise(5), v=row % 1000 - 500)
+    with gk.Config(strategy=strategy):
+        run = check(frame, lambda t: t.filter(col("v") != 0).group_by("k").agg(col("v").mean()), ordered=False)
+    assert any("bin_span" in source for source in run.sources)
+
+
+def test_few_keys_are_found_again_by_threads_that_take_several_rows(device, monkeypatch):
+    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, concurrent_threads=2048))
+    row = pl.int_range(20_000)
+    frame = pl.select(k=(row % 50 + row // 4000).hash())  # some keys come late
+    assert check(frame, lambda t: t.group_by("k").len(), ordered=False).strategy == "hash"

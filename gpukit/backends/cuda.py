@@ -98,6 +98,7 @@ class CudaDevice(Device):
             max_bindings=128,
             max_binding_bytes=card["totalGlobalMem"],
             concurrent_threads=card["multiProcessorCount"] * card["maxThreadsPerMultiProcessor"],
+            cache_bytes=card["l2CacheSize"],
         )
         super().__init__("cuda", card["name"].decode(), capabilities)
         self.results, self._stagings = _PinnedPool(_RESULT_BYTES), _PinnedPool(_STAGING_BYTES)

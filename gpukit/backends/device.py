@@ -47,6 +47,7 @@ class Capabilities:
     max_bindings: int
     max_binding_bytes: int
     concurrent_threads: int  # enough to fill the device
+    cache_bytes: int = 0  # of the cache in which atomics work, if that is known
 
     def check(self, kernel: Kernel) -> Kernel:
         """The kernel itself if the device can run it, natively or not. Otherwise raise `UnsupportedError`."""

@@ -10,7 +10,7 @@ from gpukit.kernels.records import Records
 from gpukit.kernels.reduce import Reduction, Target, merge_partials, reduce_rows
 from gpukit.kernels.rows import Rows, buffers_read, group_count, group_size
 from gpukit.kernels.states import Layout, State
-from gpukit.shader.values import TRUE, Value, constant
+from gpukit.shader.values import TRUE, Value, constant, parameter
 
 # Workgroup memory, least first, since more workgroups then fit on a multiprocessor.
 WORKGROUP_BYTES = (48 << 10, 112 << 10, 1 << 30)
@@ -20,6 +20,9 @@ GROUP_SIZE = 1024
 _PARTIALS_BYTES = 16 << 20
 # Twice the rows that a workgroup draws, so that few of their bins collide.
 _COMMON_BINS = 2048
+# Bins that outgrow the cache are filled a range at a time, if that takes few scans and each bin has several rows.
+_CACHE_SHARE, _MOST_SCANS, _ROWS_PER_BIN = 1 / 2, 10, 4
+_FIRST_BIN, _BIN_SPAN = parameter("first_bin"), parameter("bin_span")
 
 
 class Placement(NamedTuple):
@@ -113,9 +116,31 @@ class Pass:
 
     def run(self, rows: Rows) -> None:
         result, bins = self.result(rows), self.bins
-        if not self._partials:
-            rows.given({**result, "copies": self._copies, "partials": 1}).launch(self._scan)
+        if self._partials:
+            self._run_partials(rows, result)
             return
+        rows, span = rows.given({**result, "copies": self._copies, "partials": 1}), self._cached_bins(rows)
+        if span == bins:
+            rows.launch(self._scan)
+            return
+        job = self._target.job
+        assert job.bin is not None
+        within = self._target._replace(job=job._replace(keep=job.keep & (job.bin - _FIRST_BIN < _BIN_SPAN)))
+        scan = reduce_rows((within,), self._scan.kernel.group_size)
+        for first in range(0, bins, span):
+            rows.given({"first_bin": first, "bin_span": span}).launch(scan)
+
+    def _cached_bins(self, rows: Rows) -> int:
+        """How many bins to fill in one scan. Reading the rows again costs less than atomics that miss the cache."""
+        room = int(rows.capabilities.cache_bytes * _CACHE_SHARE)
+        if self._target.in_workgroup or not room or rows.length < _ROWS_PER_BIN * self.bins:
+            return self.bins
+        scans = -(-self.bins * Layout.of(self._target.job.record).nbytes // room)
+        is_here = all(plane.handle is not None for each in rows.segments for plane in each.planes.values())
+        return -(-self.bins // scans) if is_here and 2 < scans <= _MOST_SCANS else self.bins
+
+    def _run_partials(self, rows: Rows, result: dict[str, Any]) -> None:
+        bins = self.bins
         capabilities, job, size = rows.capabilities, self._target.job, group_size(rows.capabilities)
         partials = min(self._partials, max(self._scan.groups(each.rows, capabilities) for each in rows.segments))
         if partials > 2 and settings().memory_limit is not None:

@@ -122,18 +122,24 @@ def _following(slot: Value) -> Value:
 
 @lru_cache(maxsize=256)
 def _insert_keys(keep: Value, cells: tuple[Value, ...], mixed: Value, size: int) -> Scan:
-    """Write each row's slot to the plane "slots". The latency of random reads bounds it."""
+    """Write each row's slot to the plane "slots". The latency of random reads bounds it.
+
+    Peeks at one cell take turns, which would make few keys slow, so a thread glances first.
+    """
     k, reader, cell = Builder("insert_keys", size), RowReader([keep, *cells, mixed]), cells[0].type
     table, overflow = Memory("keys", cell, atomic=True), Memory("overflow", U32, atomic=True)
     is_full = k.variable(k.peek(overflow, constant(0)).ne(0))
     with _each_row(k, reader, mixed) as (number, row, slot):
         k.compute(*(row[each] for each in cells))
         probes, going = k.variable(constant(0)), k.variable(row[keep] & ~is_full.get())
+        is_warm = number >= k.thread_count  # by now common keys are in, so the cache takes no zeros for them
         with k.repeat(going):
             at, matches = slot.get(), TRUE
             for offset, wanted in enumerate(row[each] for each in cells):
                 index, held = at * len(cells) + offset, k.variable(constant(0, cell))
-                with k.when(matches):
+                with k.when(matches & is_warm):
+                    held.set(k.glance(table, index))
+                with k.when(matches & held.get().eq(0)):
                     held.set(k.peek(table, index))
                     with k.when(held.get().eq(0)):
                         old = k.claim(table, index, wanted)

@@ -89,17 +89,19 @@ def to_series(
     kind = type(dtype)
     if kind is pl.Boolean:
         return booleans(bitmap(values), len(values), validity)
-    if kind in WIDE:
-        pairs = np.stack([values, values >> 63 if upper is None else upper], axis=1)
+    if kind is pl.Decimal or upper is not None:
+        pairs = np.empty((len(values), 2), np.int64)
+        pairs[:, 0], pairs[:, 1] = values, values >> 63 if upper is None else upper
         digits = (dtype.precision, dtype.scale) if isinstance(dtype, pl.Decimal) else (38, 0)
-        return _from_buffers(pa.decimal128(*digits), len(values), pairs, validity).cast(dtype)
+        series = _from_buffers(pa.decimal128(*digits), len(values), pairs, validity)
+        return series if kind is pl.Decimal else series.cast(dtype)
     values = np.ascontiguousarray(values, PHYSICAL[kind])
     values = values if values.flags.aligned else values.copy()
     if validity is None:
         series = wrap_s(_CONSTRUCTORS[kind](values))
     else:
         series = _from_buffers(pa.from_numpy_dtype(values.dtype), len(values), values, validity)
-    return series.cast(dtype) if kind in _TEMPORAL else series
+    return wrap_s(series._s.cast(dtype, True, False)) if kind in (*_TEMPORAL, *WIDE) else series
 
 
 def to_frame(columns: Mapping[str, pl.Series], height: int) -> pl.DataFrame:
@@ -131,6 +133,8 @@ def entries(dictionary: pl.Series, codes: NDArray[Any], validity: Bitmap | None)
 
 def to_lists(values: pl.Series, lengths: pl.Series) -> pl.Series:
     """Consecutive values, cut into lists of these lengths."""
+    if len(values) and len(lengths) * int((counts := lengths.to_numpy()).max()) == len(values):
+        return values.reshape((len(counts), -1)).arr.to_list()
     offsets = np.concatenate([[0], lengths.to_numpy()], dtype=np.int64)
     offsets.cumsum(out=offsets)  # three times as fast as a sum that widens as it goes
     dtype = values.dtype  # Arrow does not know all of Polars' types
@@ -146,7 +150,7 @@ def booleans(bits: Bitmap, length: int, validity: Bitmap | None) -> pl.Series:
 
 def _from_buffers(arrow_type: Any, length: int, values: NDArray[Any], validity: Bitmap | None) -> pl.Series:
     buffers = [None if validity is None else pa.py_buffer(validity), pa.py_buffer(values)]
-    return pl.Series(pa.Array.from_buffers(arrow_type, length, buffers))
+    return wrap_s(PySeries.from_arrow("", pa.Array.from_buffers(arrow_type, length, buffers)))
 
 
 def snapshot(series: pl.Series) -> pl.Series:

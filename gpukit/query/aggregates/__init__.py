@@ -53,7 +53,12 @@ def _extreme(states: Accumulator, node: Node, when: Value, operand: Term) -> Ter
     term, valid = rising(states.bindings, operand), states.any(when)
     of = term.code.type
     if of.kind != "f":
-        return term._replace(code=valid.select(flip(states.highest(when, flip(term.code))), 0), valid=valid, bits=0)
+        has_room = when is TRUE and 0 < term.bits < 32  # for a key that is never zero
+        step = int(has_room and node.op == "max")
+        mark = states.highest(when, flip(term.code) + step)
+        states.never_zero = mark if has_room else states.never_zero
+        code = mark.max(1) - 1 if step else flip(mark)
+        return term._replace(code=valid.select(code, 0), valid=valid, bits=0)
     # Both zero and all ones come back as NaN: the first loses to any number, the second wins.
     key = flip(floats.rank(term.code))
     key = floats.is_nan(term.code).select(constant(-1 if node.option else 0, key.type), key)

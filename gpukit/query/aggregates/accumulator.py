@@ -54,7 +54,7 @@ class Accumulator:
         self.is_grouped, self.bin = bin_ is not None, constant(0) if bin_ is None else bin_
         self.steps: list[Step] = []
         self.remarks: list[str] = []  # for the run's reason
-        self.never_zero: Value | None = None  # a total that spares counting each group's rows
+        self.never_zero: Value | None = None  # a state that spares counting each group's rows
         self.own_windows, self.window_missed = False, FALSE  # see `sums`
         self.tallies: int | None = None  # the sums taken by counting values, if that is asked for
         self._shared: dict[Hashable, Any] = {}

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 import gpukit as gk
 from benchmarks import data, queries
-from benchmarks.measure import check, ms, ours, peak, print_table, resident_bytes, timed, verdict
+from benchmarks.measure import check, in_turn, ms, ours, peak, print_table, resident_bytes, timed, verdict
 
 _NEW_ROWS, _TIMES = 1000, 10_000
 # The driver hands out memory in blocks of 2 MB, and the allocators of the host keep a little.
@@ -69,9 +69,9 @@ def _streaming(numbers: pl.DataFrame) -> Iterator[list[str]]:
 def _race(frame: pl.DataFrame, work: queries.Work) -> tuple[float, float, str]:
     """The times of `Engine` and of Polars, and where the former ran."""
     query = work.query(frame.lazy())
-    polars, want = timed(partial(query.collect, engine="streaming"), budget=0.03, give_up=0.5)
-    own, got = timed(partial(query.collect, engine=gk.Engine()), budget=0.03)
-    check(got, want)
+    calls = [partial(query.collect, engine=engine) for engine in (gk.Engine(), "streaming")]
+    own, polars = in_turn(*calls, budget=0.2)
+    check(*(call() for call in calls))
     return own, polars, gk.history()[-1].backend
 
 

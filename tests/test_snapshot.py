@@ -56,6 +56,16 @@ def test_changing_a_frame_or_a_result_in_place_never_shows(name):
     assert table.collect().rows() == want
 
 
+@pytest.mark.parametrize("rows", [1, 8])
+def test_later_changes_to_appended_numbers_never_show(anywhere, rows):
+    numbers = np.arange(rows)
+    frame = pl.DataFrame({"x": numbers}).set_sorted("x")
+    table = gk.append(gk.upload(frame), frame)
+    numbers[:] = 99
+    assert frame["x"][0] == 99
+    assert table.collect()["x"].to_list() == [*range(rows)] * 2
+
+
 def test_the_same_address_is_read_again(simulator):
     numbers = np.ones(64, np.int64)
     frame = pl.DataFrame({"x": numbers})

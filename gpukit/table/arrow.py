@@ -33,6 +33,8 @@ PHYSICAL: dict[type[pl.DataType], np.dtype[Any]] = {
 TEXT = (pl.String, pl.Categorical, pl.Enum)
 WIDE = (pl.Decimal, pl.Int128, pl.UInt128)
 _TEMPORAL = (pl.Date, pl.Datetime, pl.Duration, pl.Time)
+# Their values point to no other memory.
+_FLAT = frozenset({*PHYSICAL, pl.Categorical, pl.Enum})
 _UINT32, _VIEW = pl.UInt32(), np.dtype("V16")
 _GATHER_ROWS = 1 << 17
 # Polars' public constructors take ten times as long, a third of a small query's time in all.
@@ -157,7 +159,7 @@ def snapshot(series: pl.Series) -> pl.Series:
     """A deep copy. A clone would go on sharing memory that NumPy or Arrow can still change."""
     if isinstance(series.dtype, pl.Object):
         return pl.Series(series.name, series.to_list(), dtype=pl.Object)
-    is_flat = type(series.dtype) in (*PHYSICAL, pl.Categorical, pl.Enum)
+    is_flat = type(series.dtype) in _FLAT
     if len(series) <= _GATHER_ROWS:
         return gather(series, np.arange(len(series), dtype=np.uint32)) if is_flat else _rewritten(series)
     blocks = [series.slice(start, _GATHER_ROWS) for start in range(0, len(series), _GATHER_ROWS)]
@@ -181,5 +183,7 @@ def uncategorised(dtype: Any) -> Any:
 
 
 def snapshot_frame(frame: pl.DataFrame) -> pl.DataFrame:
+    if frame.width and frame.height <= _GATHER_ROWS and _FLAT.issuperset(map(type, frame.dtypes)):
+        return wrap_df(frame._df.gather_with_series(to_series(_UINT32, np.arange(frame.height))._s))
     # A series' methods would read its name as a pattern.
     return to_frame({series.name: snapshot(series.alias("values")) for series in frame.iter_columns()}, frame.height)

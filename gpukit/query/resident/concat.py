@@ -145,7 +145,8 @@ def _extended(dictionary: pl.Series, others: Sequence[pl.Series]) -> tuple[pl.Se
     if not distinct:
         return dictionary, [None] * len(others)
     hits = dictionary.is_in(pl.concat(distinct).implode()).arg_true()
-    values, ranks = sorted_distinct(pl.concat([dictionary[hits], *distinct]))
+    values, ranks = sorted_distinct(pl.concat([dictionary[hits], *distinct]).to_physical())  # codes sort faster
+    values = values if dictionary.dtype == pl.String else values.cat.to(dictionary.dtype)
     places, is_new = np.empty(len(values), np.uint32), np.ones(len(values), bool)
     places[ranks[: len(hits)]], is_new[ranks[: len(hits)]] = hits.to_numpy(), False
     places[is_new] = len(dictionary) + np.arange(np.count_nonzero(is_new))

@@ -54,6 +54,18 @@ def test_a_quantile_of_no_rows_is_null(backend):
     check(table(VALUES["ties"]), lambda t: t.filter(v > 9).select(v.median()))
 
 
+def test_the_few_rows_that_a_filter_keeps_are_sorted_instead(simulator):
+    assert sorts(check(table(VALUES["wide floats"]), lambda t: t.filter(col("row") < 99).select(v.median())))
+
+
+@pytest.mark.parametrize("limit", [600_000, 1_500_000])
+def test_a_quantile_needs_no_more_room_than_its_sort(simulator, own_memory, limit):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"k": rng.integers(0, 1000, 70_000), "v": rng.integers(0, 1000, 70_000)})
+    with gk.Config(memory_limit=limit):
+        check(frame, lambda t: t.filter(v < 100).group_by("k").agg(v.median()), ordered=False)
+
+
 def test_quantiles_with_32_bit_integers_only(narrow):
     check(table(VALUES["close beside an outlier"]), lambda t: t.group_by("k").agg(v.quantile(0.4)), ordered=False)
 

@@ -100,7 +100,7 @@ def test_polars_finishes_many_groups_where_the_device_cannot(simulator, many_gro
 def test_the_reason_tells_of_each_step(simulator, many_groups):
     run = check(ramp(100), lambda t: t.group_by("k").agg(v.median()).sort("v").head(2))
     assert run.strategy == "histogram"
-    assert "if the groups are small; then the rows' keys go through a radix sort" in run.reason
+    assert "if the groups have few rows; then the rows' keys go through a radix sort" in run.reason
     assert run.rows == 100
 
 

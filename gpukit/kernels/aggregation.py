@@ -136,8 +136,7 @@ class Pass:
         if self._target.in_workgroup or not room or rows.length < _ROWS_PER_BIN * self.bins:
             return self.bins
         scans = -(-self.bins * Layout.of(self._target.job.record).nbytes // room)
-        is_here = all(plane.handle is not None for each in rows.segments for plane in each.planes.values())
-        return -(-self.bins // scans) if is_here and 2 < scans <= _MOST_SCANS else self.bins
+        return -(-self.bins // scans) if 2 < scans <= _MOST_SCANS and not rows.are_streamed else self.bins
 
     def _run_partials(self, rows: Rows, result: dict[str, Any]) -> None:
         bins = self.bins

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, reduce
+from math import inf
 from typing import NamedTuple
 
 from gpukit.backends.device import Buffer
+from gpukit.config import settings
 from gpukit.kernels import ordering
-from gpukit.kernels.aggregation import tally
+from gpukit.kernels.aggregation import measure, tally
 from gpukit.kernels.compact import running_totals
 from gpukit.kernels.fields import Field, extract, total_bits
 from gpukit.kernels.project import Output, Piece, project, project_one
@@ -20,7 +22,9 @@ from gpukit.shader.values import FALSE, TRUE, Value, constant, parameter, read, 
 _MOST_RANKS = 8
 # With narrower digits, the passes cost more than a sort. Counters for wider ones take too long to sum.
 _LEAST_BITS, _MOST_BITS = 5, 11
-# They stay in the device's L2 cache.
+# A sort takes only the rows that a filter keeps, and each pass takes them all.
+_LEAST_KEPT = 1 / 16
+# Counters stay in the device's L2 cache.
 _MOST_COUNTERS = 1 << 23
 # A group's first n rows are bounded only if it has this many times n, on average.
 _ROWS_PER_SLOT = 8
@@ -36,24 +40,29 @@ class Keyed(NamedTuple):
     bins: int
     key: Sequence[Field]
 
-    def is_worth_a_pass(self) -> bool:
-        """Whether the rows are many, and a kernel can bind their planes and two buffers more."""
-        reads = buffers_read([self.keep, self.bin, *(field.value for field in self.key)])
-        return self.rows.length > ordering.FEW_ROWS and len(reads) + 2 <= self.rows.capabilities.max_bindings
+    def room(self) -> int:
+        """The counters that a further pass may take: none if the rows are few, streamed or in too many planes."""
+        rows, reads = self.rows, buffers_read([self.keep, self.bin, *(field.value for field in self.key)])
+        if rows.length <= ordering.FEW_ROWS or rows.are_streamed or len(reads) + 2 > rows.capabilities.max_bindings:
+            return 0
+        nbytes = inf if settings().memory_limit is None else rows.queue.device.memory.piece_bytes()
+        return int(min(rows.length, most_words(rows.capabilities), nbytes / 8))
 
 
 def _digit_bits(keyed: Keyed, ranks: int) -> int | None:
-    bits = total_bits(keyed.key)
-    if ranks <= _MOST_RANKS and 0 < bits <= 64 and keyed.is_worth_a_pass():
+    bits, room = total_bits(keyed.key), keyed.room()
+    if ranks <= _MOST_RANKS and 0 < bits <= 64:
         for counters in (keyed.rows.capabilities.workgroup_bytes // 4, _MOST_COUNTERS):
-            if (most := (min(counters, keyed.rows.length) // (keyed.bins * ranks)).bit_length() - 1) >= _LEAST_BITS:
+            if (most := (min(counters, room) // (keyed.bins * ranks)).bit_length() - 1) >= _LEAST_BITS:
                 passes = -(-bits // min(most, _MOST_BITS))
                 return -(-bits // passes)
     return None
 
 
-def select(keyed: Keyed, ranks: Sequence[Value]) -> list[Buffer] | None:
-    """The words of the keys with the `ranks` of the bin `INDEX`, bin after bin. None if a sort costs less.
+def select(keyed: Keyed, length: Value, ranks: Sequence[Value]) -> list[Buffer] | None:
+    """The words of the keys of some `ranks`, bin after bin, or none if a sort costs less.
+
+    The ranks, and the `length` that they lie within, are those of the bin `INDEX`.
 
     This is radix selection. A pass settles the next digit of every key wanted: it counts the rows that
     agree so far, by that digit. After the first, few rows agree, and reading the planes bounds it.
@@ -61,6 +70,8 @@ def select(keyed: Keyed, ranks: Sequence[Value]) -> list[Buffer] | None:
     if (width := _digit_bits(keyed, len(ranks))) is None:
         return None
     rows, keep, bin_, bins, key = keyed
+    if keep is not TRUE and measure(rows.numbered(bins), "add", length) < _LEAST_KEPT * rows.length:
+        return None
     bits, picks = total_bits(key), rows.given({"last_bin": bins - 1}).numbered(bins * len(ranks))
     whole = extract(key, 0, bits)
     agrees, counter = _counting(bin_.min(_LAST_BIN), whole, len(ranks), width)
@@ -124,8 +135,7 @@ def leading(keyed: Keyed, wanted: int) -> Keyed:
     A bin's rows are dealt to `wanted` slots. That many rows are no higher than the highest of the slots' lowest.
     """
     rows, keep, bin_, bins, key = keyed
-    most = min(rows.length // _ROWS_PER_SLOT, most_words(rows.capabilities))
-    if not (0 < wanted * bins <= most and keyed.is_worth_a_pass()):
+    if not 0 < wanted * bins <= min(rows.length // _ROWS_PER_SLOT, keyed.room()):
         return keyed
     bits, rows = min(32, total_bits(key)), rows.given({"rank_slots": wanted, "last_bin": bins - 1})
     lead, slot = extract(key, total_bits(key) - bits, bits), scaled(ordering.ROW_NUMBER * GOLDEN, _SLOTS)

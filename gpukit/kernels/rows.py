@@ -79,6 +79,11 @@ class Rows(NamedTuple):
     def capabilities(self) -> Capabilities:
         return self.queue.device.capabilities
 
+    @property
+    def are_streamed(self) -> bool:
+        """Whether each scan may have to copy them from the host."""
+        return any(plane.handle is None for each in self.segments for plane in each.planes.values())
+
     def given(self, more: Arguments) -> "Rows":
         return Rows(self.queue, self.segments, {**self.arguments, **more})
 

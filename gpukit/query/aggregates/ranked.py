@@ -71,9 +71,9 @@ class _Ascending:
 
     def __init__(self, states: Accumulator, term: Term, known: Value) -> None:
         self._numbered = digit(states.bindings, term._replace(valid=TRUE), Order(), signed_zeros=True)
-        self.planes = Planes(states.name())
+        self.planes, self.length = Planes(states.name()), states.count(known)
         self._places: dict[Value, Value] = {}  # for each rank, what stands for its place among the keys found
-        remark = "quantiles are found by radix selection, or by a sort if the groups are small"
+        remark = "quantiles are found by radix selection, or by a sort if the groups have few rows"
         _ranking(states, self._numbered.fields, known, self._find, remark)
 
     def at(self, rank: Value) -> Term:
@@ -81,7 +81,7 @@ class _Ascending:
 
     def _find(self, keyed: ranks.Keyed) -> Arguments:
         places, count = self._places, len(self._places)
-        if (words := ranks.select(keyed, list(places))) is None:
+        if (words := ranks.select(keyed, self.length, list(places))) is None:
             values = _Sorted(keyed)
             groups = values.with_starts(values.bin_at(ROW), values.length)
             return self.planes.write(Piece.whole(groups), {place: _START + rank for rank, place in places.items()})
@@ -111,9 +111,8 @@ def quantile(states: Accumulator, node: Node, when: Value, term: Term) -> Term:
         raise unsupported(node.op, term.dtype)
     known = when & term.valid
     ascending = states.once((term.code, term.encoding, known), lambda: _Ascending(states, term, known))
-    length = states.count(known)
-    last = length.max(1) - 1
-    exact = (length if method == "equiprobable" else last).cast(F64) * bindings.literal(share, F64)
+    last = ascending.length.max(1) - 1
+    exact = (ascending.length if method == "equiprobable" else last).cast(F64) * bindings.literal(share, F64)
     positions = [choose(exact) for choose in _POSITIONS[method]]
     offsets = (floats.is_negative(each).select(constant(0, F64), each).cast(U32) for each in positions)
     lower, *others = (real(bindings, ascending.at(offset.min(last))) for offset in offsets)

@@ -19,7 +19,7 @@ endif
 .PHONY: test lint lint-js bench lab
 
 test: $(ENVIRONMENT)
-	$(PYTHON) -m pytest -n auto $(ARGS)
+	$(PYTHON) -m pytest -n auto --dist worksteal $(ARGS)
 
 lint: $(ENVIRONMENT)
 	$(PYTHON) -m ruff check .

@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gpukit.backends.device import Buffer, Capabilities
-from gpukit.config import settings
 from gpukit.kernels.records import Records
 from gpukit.kernels.reduce import Reduction, Target, merge_partials, reduce_rows
 from gpukit.kernels.rows import Rows, buffers_read, group_count, group_size
@@ -142,9 +141,7 @@ class Pass:
         bins = self.bins
         capabilities, job, size = rows.capabilities, self._target.job, group_size(rows.capabilities)
         partials = min(self._partials, max(self._scan.groups(each.rows, capabilities) for each in rows.segments))
-        if partials > 2 and settings().memory_limit is not None:
-            room = rows.queue.device.memory.piece_bytes()
-            partials = max(2, min(partials, int(room // (bins * Layout.of(job.states).nbytes))))
+        partials = int(min(partials, max(2, rows.spare_bytes() / (bins * Layout.of(job.states).nbytes))))
         target = _allocate(rows, "result", Layout.of(job.states), bins * partials)
         rows.given({**target, "copies": self._copies, "partials": partials}).launch(self._scan)
         lanes = max(1, min(partials // 8, capabilities.concurrent_threads // bins))

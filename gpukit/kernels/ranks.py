@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, reduce
-from math import inf
 from typing import NamedTuple
 
 from gpukit.backends.device import Buffer
-from gpukit.config import settings
 from gpukit.kernels import ordering
 from gpukit.kernels.aggregation import measure, tally
 from gpukit.kernels.compact import running_totals
@@ -45,8 +43,7 @@ class Keyed(NamedTuple):
         rows, reads = self.rows, buffers_read([self.keep, self.bin, *(field.value for field in self.key)])
         if rows.length <= ordering.FEW_ROWS or rows.are_streamed or len(reads) + 2 > rows.capabilities.max_bindings:
             return 0
-        nbytes = inf if settings().memory_limit is None else rows.queue.device.memory.piece_bytes()
-        return int(min(rows.length, most_words(rows.capabilities), nbytes / 8))
+        return int(min(rows.length, most_words(rows.capabilities), rows.spare_bytes() / 8))
 
 
 def _digit_bits(keyed: Keyed, ranks: int) -> int | None:

@@ -6,9 +6,11 @@ A plane is one column's codes, or its validity, packed at 1, 8, 16, 32 or 64 bit
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from math import inf
 from typing import Any, NamedTuple
 
 from gpukit.backends.device import Arguments, Buffer, Capabilities, Queue, padded
+from gpukit.config import settings
 from gpukit.errors import UnsupportedError
 from gpukit.kernels.words import join_words
 from gpukit.shader.builder import Builder
@@ -83,6 +85,10 @@ class Rows(NamedTuple):
     def are_streamed(self) -> bool:
         """Whether each scan may have to copy them from the host."""
         return any(plane.handle is None for each in self.segments for plane in each.planes.values())
+
+    def spare_bytes(self) -> float:
+        """The scratch memory that a faster way may take. Only a limit bounds it, since asking the driver is slow."""
+        return inf if settings().memory_limit is None else self.queue.device.memory.piece_bytes()
 
     def given(self, more: Arguments) -> "Rows":
         return Rows(self.queue, self.segments, {**self.arguments, **more})

@@ -5,6 +5,7 @@ from itertools import count
 import numpy as np
 import polars as pl
 import pytest
+from conftest import find_device
 from oracle import assert_same
 from test_upload import ON_DEVICE, ON_HOST, assert_identical, frame_of
 
@@ -247,6 +248,17 @@ def test_free_refuses_what_is_no_table(simulator):
     for wrong, error in [(FRAME, TypeError), (True, TypeError), (10**9, ValueError), (FRAME.lazy(), ValueError)]:
         with pytest.raises(error):
             gk.free(wrong)
+
+
+def test_a_full_pinned_pool_does_not_pin_anew_for_each_query():
+    find_device("cuda")
+    from gpukit.backends.cuda import _PinnedPool
+
+    pool = _PinnedPool(1 << 20)
+    addresses = {address for _, address in [pool.take(1 << 18) for _ in range(4)]}
+    assert pool.take(8) is None
+    assert pool.take(1 << 18)[1] in addresses
+    assert any(pool.take(8) for _ in range(100))
 
 
 def test_memory_agrees_with_the_driver(backend):

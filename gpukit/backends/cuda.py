@@ -4,15 +4,27 @@ import os
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import cupy
 import numpy as np
 from cupy.cuda import driver, runtime
 
-from gpukit.backends.device import FEATURES, Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
+from gpukit.backends.device import (
+    FEATURES,
+    Arguments,
+    Buffer,
+    Bytes,
+    Capabilities,
+    Device,
+    Program,
+    Queue,
+    Range,
+    padded,
+)
 from gpukit.backends.nvrtc import compile_source
-from gpukit.backends.threads import parallel_map
+from gpukit.backends.threads import parallel_copy
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, GpukitError, KernelError, NoDeviceError
 from gpukit.run import Recorder
@@ -21,8 +33,10 @@ from gpukit.shader.ir import Kernel
 
 # Results stay in the pinned memory that they were copied to, which the system cannot page out.
 _RESULT_BYTES, _STAGING_BYTES = 256 << 20, 256 << 20
-# One thread's share of a download that is too large to stay pinned.
-_BLOCK_BYTES = 8 << 20
+# Pinning a byte costs what eight unpinned copies of it lose. A small copy loses as much as one of the second size.
+_PIN_COST, _LEAST_MISS = 8, 1 << 18
+# One thread's share of a download that does not stay pinned, at most and at least.
+_BLOCK_BYTES, _LEAST_BLOCK_BYTES = 8 << 20, 1 << 20
 # Once idle scratch memory passes this share of the card's, it goes back to the driver.
 _SCRATCH_SHARE = 1 / 16
 # Under a memory limit, only so small a request is served by the pool, whose idle blocks are not counted.
@@ -42,6 +56,7 @@ class _PinnedPool:
     def __init__(self, most_bytes: int) -> None:
         self._blocks: weakref.WeakSet[Any] = weakref.WeakSet()
         self._pool, self._most_bytes = cupy.cuda.PinnedMemoryPool(self._grow), most_bytes
+        self._missed_bytes = 0
 
     def _grow(self, nbytes: int) -> Any:
         if nbytes + sum(block.size for block in list(self._blocks)) > self._most_bytes:
@@ -56,13 +71,16 @@ class _PinnedPool:
         return cupy.cuda.PinnedMemoryPointer(block, 0)
 
     def take(self, nbytes: int) -> tuple[Bytes, int] | None:
-        """An array and its address, if there is room."""
+        """An array and its address, if there is room. Idle blocks of other sizes give way once that is worth it."""
         if nbytes <= self._most_bytes // 4:
             try:
                 pointer = self._pool.malloc(nbytes)
                 return np.frombuffer(pointer, np.uint8, nbytes), pointer.ptr
             except MemoryError:
-                self._pool.free_all_blocks()
+                self._missed_bytes += max(nbytes, _LEAST_MISS)
+                if self._missed_bytes > _PIN_COST * self._most_bytes:
+                    self._missed_bytes = 0
+                    self._pool.free_all_blocks()
         return None
 
     def take_unpooled(self, nbytes: int) -> Bytes:
@@ -171,12 +189,8 @@ class CudaDevice(Device):
 
     def read_in_blocks(self, address: int, nbytes: int) -> Bytes:
         """Into ordinary memory, to which the driver itself copies ten times slower than threads do."""
-        data = np.empty(nbytes, np.uint8)
-
-        def read(start: int) -> None:
-            self._read_block(address + start, data[start : start + _BLOCK_BYTES])
-
-        parallel_map(read, range(0, nbytes, _BLOCK_BYTES))
+        data, step = np.empty(nbytes, np.uint8), min(max(padded(nbytes // 8), _LEAST_BLOCK_BYTES), _BLOCK_BYTES)
+        parallel_copy(lambda at: self._read_block(address + at, data[at : at + step]), range(0, nbytes, step))
         return data
 
     def _read_block(self, address: int, block: Bytes) -> None:
@@ -270,12 +284,30 @@ class CudaQueue(Queue):
                 runtime.memcpy(address, handle.ptr + offset, nbytes, runtime.memcpyDeviceToHost)
             else:
                 data = self.device.read_in_blocks(handle.ptr + offset, nbytes)
-            events, self._events = self._events, []
-            milliseconds = sum(runtime.eventElapsedTime(start, stop) for start, stop in events)
+            return data, self._kernel_seconds()
         except _ERRORS as error:
             raise self.device.explain(error) from error
+
+    def _read_all(self, ranges: Sequence[Range]) -> tuple[list[Bytes], float]:
+        *starts, size = accumulate((padded(nbytes) for _, _, nbytes in ranges), initial=0)
+        try:
+            if not (pinned := self.device.results.take(size)):
+                return super()._read_all(ranges)
+            data, address = pinned
+            for (handle, offset, nbytes), at in zip(ranges, starts, strict=True):
+                runtime.memcpyAsync(address + at, handle.ptr + offset, nbytes, runtime.memcpyDeviceToHost, 0)
+            runtime.streamSynchronize(0)
+            parts = [data[at : at + nbytes] for (_, _, nbytes), at in zip(ranges, starts, strict=True)]
+            return parts, self._kernel_seconds()
+        except _ERRORS as error:
+            raise self.device.explain(error) from error
+
+    def _kernel_seconds(self) -> float:
+        """Of those that have ended since it was last asked."""
+        events, self._events = self._events, []
+        milliseconds = sum(runtime.eventElapsedTime(start, stop) for start, stop in events)
         self.device.idle_events += events
-        return data, milliseconds / 1e3
+        return float(milliseconds / 1e3)
 
 
 def as_cupy(buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:

@@ -26,9 +26,11 @@ from gpukit.shader.pairs import split_arguments
 
 # A kernel's buffers and the bit patterns of its parameters, by name.
 type Arguments = Mapping[str, Any]
+type Range = tuple[Any, int, int]  # a buffer's handle, an offset and a length
 
 # CUDA passes 4 KiB of arguments on every driver.
 MAX_ARGUMENTS = 500
+_PACKED_BYTES = 16 << 20
 FEATURES = {
     "int64": "64-bit integers",
     "float32": "exact Float32 arithmetic",
@@ -198,6 +200,11 @@ class Queue(ABC):
     def _read(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
         """Wait for the queue. Gives the bytes, and the seconds that kernels ran since the last read."""
 
+    def _read_all(self, ranges: Sequence[Range]) -> tuple[list[Bytes], float]:
+        """`_read`, of several ranges."""
+        parts, seconds = zip(*(self._read(*each) for each in ranges), strict=True)
+        return list(parts), sum(seconds)
+
     def _peek(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
         """`_read`, of memory that may not all have been written."""
         return self._read(handle, offset, nbytes)
@@ -265,7 +272,12 @@ class Queue(ABC):
         return self._charge_download(nbytes, self._read, handle, 0, nbytes)
 
     def download_all(self, parts: Sequence[tuple[Buffer, int]]) -> list[Bytes]:
-        return [self.download(*part) for part in parts]
+        """Waiting for the device costs more than a small copy does, so small ones share a wait."""
+        ranges, total = [(buffer.handle, 0, nbytes) for buffer, nbytes in parts], sum(nbytes for _, nbytes in parts)
+        if len(parts) < 2 or total > _PACKED_BYTES or not all(n and handle is not None for handle, _, n in ranges):
+            return [self.download(*part) for part in parts]
+        ledger.enter_download(total)
+        return self._charge_download(total, self._read_all, ranges)
 
     def fetch(self, buffer: Buffer) -> Bytes:
         """All of a buffer or a window that is on the device, padding included."""

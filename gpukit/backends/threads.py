@@ -15,7 +15,7 @@ PATIENCE = 0.1
 
 
 @cache
-def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
+def _pool(threads: int, _purpose: str, _process: int) -> ThreadPoolExecutor:
     """A forked child has none of its parent's threads, so it gets a pool of its own."""
     return ThreadPoolExecutor(threads, thread_name_prefix="gpukit")
 
@@ -39,9 +39,18 @@ def _results[R](futures: Sequence[Future[R]]) -> list[R]:
 
 
 def parallel_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    if len(items) < 2 or not may_use_threads():
-        return [function(item) for item in items]
-    futures = [_pool(_THREADS, os.getpid()).submit(function, item) for item in items]
+    return _mapped(function, items, "any work") if may_use_threads() else list(map(function, items))
+
+
+def parallel_copy[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`parallel_map` of work that never waits for Polars' threads. One of those can therefore wait for it."""
+    return _mapped(function, items, "copies")
+
+
+def _mapped[T, R](function: Callable[[T], R], items: Sequence[T], purpose: str) -> list[R]:
+    if len(items) < 2:
+        return list(map(function, items))
+    futures = [_pool(_THREADS, purpose, os.getpid()).submit(function, item) for item in items]
     try:
         return _results(futures)
     finally:
@@ -53,7 +62,7 @@ def on_each[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """All at once, for work on several devices, which may itself use `parallel_map`. The caller takes the first."""
     if not may_use_threads():
         return list(map(function, items))
-    futures = [_pool(_DEVICE_THREADS, os.getpid()).submit(function, item) for item in items[1:]]
+    futures = [_pool(_DEVICE_THREADS, "devices", os.getpid()).submit(function, item) for item in items[1:]]
     try:
         return [function(items[0]), *_results(futures)]
     except Exception:  # after Ctrl-C, the other devices end their work unheeded

@@ -19,8 +19,7 @@ import wgpu
 from wgpu.backends.wgpu_native._ffi import lib
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
-from gpukit.backends import ledger
-from gpukit.backends.device import Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, padded
+from gpukit.backends.device import Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, Range, padded
 from gpukit.backends.threads import PATIENCE
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, GpukitError, KernelError, NoDeviceError, TransferError
@@ -44,13 +43,10 @@ _USAGE = wgpu.BufferUsage
 _STORAGE = _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST
 # wgpu keeps a staging copy of each write until the device has taken it.
 _PENDING_BYTES = 128 << 20
-_PACKED_BYTES = 16 << 20
 # WebGPU does not tell a device's size. This many threads fill the largest, and cost the others little.
 _HARDWARE_THREADS = 1 << 18
 _SOFTWARE_THREADS = 1 << 12
 _LOST = "the device {} was lost, and its tables and arrays with it; upload the data again, which starts a new device"
-
-type _Range = tuple[Any, int, int]  # a buffer, an offset and a length
 
 
 def best_adapter() -> Any:
@@ -215,25 +211,17 @@ class _WgpuQueue(Queue):
         _encode(encoder.begin_compute_pass(), dispatches)
         self.device.submit(encoder)
 
-    def download_all(self, parts: Sequence[tuple[Buffer, int]]) -> list[Bytes]:
-        """Waiting for the device costs more than a small copy does, so small ones share a wait."""
-        ranges, total = [(buffer.handle, 0, nbytes) for buffer, nbytes in parts], sum(nbytes for _, nbytes in parts)
-        if not 0 < total <= _PACKED_BYTES or not all(nbytes and handle is not None for handle, _, nbytes in ranges):
-            return super().download_all(parts)
-        ledger.enter_download(total)
-        return self._charge_download(total, self._read_all, ranges)
-
     def _read(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
         (data,), seconds = self._read_all([(handle, offset, nbytes)])
         return data, seconds
 
-    def _read_all(self, ranges: Sequence[_Range]) -> tuple[list[Bytes], float]:
+    def _read_all(self, ranges: Sequence[Range]) -> tuple[list[Bytes], float]:
         try:
             return self._submit_and_map(ranges)
         except (wgpu.GPUError, RuntimeError) as error:
             raise self.device.explain(error, TransferError, f"reading from {self.device.name} failed") from error
 
-    def _submit_and_map(self, ranges: Sequence[_Range]) -> tuple[list[Bytes], float]:
+    def _submit_and_map(self, ranges: Sequence[Range]) -> tuple[list[Bytes], float]:
         gpu = self.device.gpu
         dispatches, self._dispatches = self._dispatches, []
         timed = self.device.has_clock and bool(dispatches)

@@ -24,7 +24,7 @@ from benchmarks import flight_queries
 from gpukit.backends import discovery
 from gpukit.backends.simulator import SimulatorDevice
 from gpukit.query.resident import catalog
-from gpukit.query.spread import part, rounds
+from gpukit.query.spread import merging, part, rounds
 from gpukit.widgets import RunPanel, Workbench
 
 BYTE = n.cast(pl.Int8)
@@ -78,6 +78,25 @@ def test_questions_about_flights(three):
 @given(data=st.data(), frame=frames(), ordered=st.booleans())
 def test_random_aggregates_match(three_anywhere, data, frame, ordered):
     hold(frame, grouped(data, frame, least_keys=0, ordered=ordered), ordered=ordered)
+
+
+@pytest.fixture
+def many_states(monkeypatch):
+    monkeypatch.setattr(merging, "LEAST_STATES", 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_on_device"), [("counts", True), ("sums", True), ("means", True), ("sql", False), ("distinct", False)]
+)
+def test_many_states_are_merged_on_a_device(three, many_states, name, is_on_device):
+    assert ("merged on" in check(FRAME, QUERIES[name]).reason) is is_on_device
+
+
+@settings(max_examples=6 * EFFORT)
+@given(data=st.data(), frame=frames(), ordered=st.booleans())
+@pytest.mark.parametrize("backend", ["wgpu", "cuda"], indirect=True)
+def test_random_merges_on_a_device_match(three, many_states, data, frame, ordered):
+    hold(frame, grouped(data, frame, least_keys=1, ordered=ordered), ordered=ordered)
 
 
 @settings(max_examples=10 * EFFORT)

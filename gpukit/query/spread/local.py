@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from gpukit.backends.device import Device
 from gpukit.backends.threads import on_each
 from gpukit.query.resident.catalog import ColumnReport
 from gpukit.query.resident.source import Source
@@ -29,6 +30,9 @@ class LocalParts(Parts):
 
     def crew(self, names: Sequence[str], *, rounds_off: bool) -> Crew:
         return in_pieces(self.parts, self._places, names, rounds_off=rounds_off) or self
+
+    def merging_device(self) -> Device | None:
+        return next((each.device for each in self.parts if isinstance(each, Source)), None)
 
     def columns(self) -> list[list[ColumnReport]]:
         return [list(part.columns(each)) for each in self.parts]

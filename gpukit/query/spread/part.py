@@ -8,6 +8,7 @@ from weakref import ref
 
 import polars as pl
 
+from gpukit.backends.device import Device
 from gpukit.backends.discovery import CPU_NAME
 from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query.companions import Companions
@@ -66,6 +67,10 @@ class Parts(Crew):
     def crew(self, names: Sequence[str], *, rounds_off: bool) -> Crew:
         """For a scan of some columns. If its merge `rounds_off`, the ranges must be the same on every run."""
         return self
+
+    def merging_device(self) -> Device | None:
+        """One of this process, for when the parts give many groups."""
+        return None
 
     @abstractmethod
     def columns(self) -> list[list[ColumnReport]]:

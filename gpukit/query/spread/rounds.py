@@ -14,6 +14,7 @@ from gpukit.query.plans.lookups import reads_of, replaced
 from gpukit.query.plans.strategy import FEW_GROUPS
 from gpukit.query.spread.building import Draft, live
 from gpukit.query.spread.local import LocalParts
+from gpukit.query.spread.merging import Merger
 from gpukit.query.spread.part import Answer, Crew, Parts, Task
 from gpukit.query.spread.positions import for_each_part
 from gpukit.query.spread.split import split
@@ -158,17 +159,17 @@ def _scan(query: Query) -> Round:
         if lookups and not parts.is_table and parts.lengths[0] > MOST_LOOKUP_ROWS and job.names_the_run:
             job.fall_back("a join that keeps the rows or the order of a large ordinary frame runs in Polars")
         queries = zip(*(for_each_part(each, crew.lengths, count) for each in partials), strict=True)
-        answers = job.ask(crew, list(queries), lookups)
+        answers, merger = job.ask(crew, list(queries), lookups), Merger(parts.merging_device(), job.recorder)
+        results = zip(*(each.frames for each in answers), strict=True)
+        merged = pl.DataFrame() if job.is_dry else merge([pl.concat(each, rechunk=False) for each in results], merger)
         if job.names_the_run:
             backend, device, strategy, reason = zip(*(each.recorder.scans[0] for each in answers), strict=True)
             # Parts' reasons differ in their figures, and there may be thousands of parts.
             reasons = "; ".join(dict(zip(strategy, reason, strict=True)).values())
-            why = f"{crew}, and {remark}; {reasons}"
+            why = f"{crew}, and {remark}{merger.remark}; {reasons}"
             rows = sum(each.recorder.rows for each in answers)
             job.recorder.scanned(listing(backend), listing(device), listing(strategy), why, rows)
-        if job.is_dry:
-            return pl.DataFrame()
-        return merge([pl.concat(frames, rechunk=False) for frames in zip(*(a.frames for a in answers), strict=True)])
+        return merged
 
     return run
 

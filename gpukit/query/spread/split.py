@@ -10,10 +10,10 @@ from gpukit.query.aggregates import AGGREGATES
 from gpukit.query.host import column_name
 from gpukit.query.plan import Node, Query
 from gpukit.query.plans import finished
-from gpukit.query.plans.scan import PolarsMayRaiseError
 from gpukit.query.plans.strategy import FEW_GROUPS
 from gpukit.query.spread.building import Draft, named, pruned
 from gpukit.query.spread.merges import MERGES, States
+from gpukit.query.spread.merging import Merger
 from gpukit.query.spread.positions import slices_its_scan
 from gpukit.query.spread.replay import grouped
 from gpukit.query.spread.tallies import TALLIED
@@ -27,7 +27,7 @@ class Split(NamedTuple):
     """`merge` takes the result of each partial query, with those of all the parts end to end."""
 
     partials: tuple[Query, ...]
-    merge: Callable[[Sequence[pl.DataFrame]], pl.DataFrame]
+    merge: Callable[[Sequence[pl.DataFrame], Merger], pl.DataFrame]
     remark: str
 
 
@@ -38,7 +38,7 @@ def split(query: Query) -> Split:
 
 def _rows(query: Query) -> Split:
     if slices_its_scan(query) or not (query.order or query.slice):
-        return Split((query,), lambda frames: frames[0], "their rows are put end to end")
+        return Split((query,), lambda frames, _: frames[0], "their rows are put end to end")
     cut = None
     if query.slice:
         offset, length = query.slice
@@ -49,7 +49,7 @@ def _rows(query: Query) -> Split:
     finish = finished.checked(query, query.roots(), selects=True)
     partial = query._replace(filters=filters, outputs=named(query.roots()), slice=cut)
     remark = "the host merges their sorted rows" if query.order else "each is cut to the slice first"
-    return Split((partial,), lambda frames: finish(frames[0]), remark)
+    return Split((partial,), lambda frames, _: finish(frames[0]), remark)
 
 
 class _Tally(NamedTuple):
@@ -102,7 +102,7 @@ class _Groups:
             remark += ", and for quantiles and n_unique they send the distinct pairs of key and value"
         return Split((self._partial, *(each.partial for each in self._tallies)), self._merge, remark)
 
-    def _merge(self, frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    def _merge(self, frames: Sequence[pl.DataFrame], merger: Merger) -> pl.DataFrame:
         query, keys = self._query, list(map(column_name, self._keys))
         groups = grouped(frames[0].lazy(), keys, self._merges, query.ordered)
         for tally, frame in zip(self._tallies, frames[1:], strict=True):
@@ -115,10 +115,7 @@ class _Groups:
             groups = groups.with_columns(tally.of_no_rows)
         if query.singles:
             groups = groups.filter(pl.col("rows") == 1)
-        try:
-            merged = (groups.slice(*query.slice) if query.slice else groups).collect(engine="in-memory")
-        except (pl.exceptions.InvalidOperationError, pl.exceptions.ComputeError):  # a total does not fit its dtype
-            raise PolarsMayRaiseError from None
+        merged = merger.collect(groups.slice(*query.slice) if query.slice else groups, frames)
         if self._finish is not None:
             return self._finish(merged)
         return to_frame({name: merged.get_column(column_name(at)) for name, at in query.outputs}, merged.height)

@@ -9,7 +9,7 @@ from test_upload import INTEGERS, ON_DEVICE, ON_HOST, assert_identical, frame_of
 
 import gpukit as gk
 from gpukit.query.resident import batches
-from gpukit.table import compaction, short_text, store
+from gpukit.table import compaction, distinct_text, short_text, store
 
 pytestmark = pytest.mark.usefixtures("own_memory")
 x, key, row = pl.col("x"), pl.col("key"), pl.int_range(500)
@@ -258,6 +258,20 @@ def test_short_strings_are_encoded_from_their_views(backend, text_on_the_device)
     assert uploaded_bytes(frame) >= 16 * frame.height
     with gk.no_downloads():
         gk.upload(frame)
+
+
+@pytest.mark.parametrize(
+    "values", [list(map(str, range(500))), [*SHORT, "more than twelve bytes", *SHORT]], ids=["all differ", "repeats"]
+)
+def test_very_many_strings_are_numbered_by_a_join(backend, monkeypatch, values):
+    monkeypatch.setattr(distinct_text, "is_promising", lambda _: True)
+    assert uploaded_bytes(pl.DataFrame({"s": values})) > 0
+
+
+@pytest.mark.parametrize(("strings", "is_promising"), [(10**5, False), (10**9, True)])
+def test_a_sample_tells_very_many_strings(strings, is_promising):
+    series = pl.Series(np.random.default_rng(0).integers(0, strings, 1 << 20)).cast(pl.String)
+    assert distinct_text.is_promising(series) is is_promising
 
 
 def test_short_strings_without_64_bit_types(narrow, text_on_the_device):

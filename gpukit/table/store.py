@@ -22,7 +22,7 @@ from gpukit.kernels.rows import ROW, ROW_PADDING, Rows, Segment, plane_bytes, un
 from gpukit.kernels.transcode import transcode
 from gpukit.run import Recorder
 from gpukit.shader.values import TRUE
-from gpukit.table import compaction, narrowing, short_text
+from gpukit.table import compaction, distinct_text, narrowing, short_text
 from gpukit.table.arrow import PHYSICAL, TEXT, Blocks, snapshot
 from gpukit.table.encoding import Encoding
 from gpukit.table.table import Column, Table
@@ -119,12 +119,20 @@ class _Writer:
             with suppress(DeviceMemoryError, UnsupportedError):
                 if short_text.is_promising(series, self._device) and (column := self._short_text(series, validity)):
                     return column
+            if distinct_text.is_promising(series):
+                dictionary, codes = distinct_text.number(series)
+                return self._by_codes(codes, dictionary, np.arange(len(dictionary), dtype=np.uint32), validity)
             parts = _categorised(parts)
             series = pl.concat(parts, rechunk=False)
         dictionary, positions = _used(parts)
-        proposal = narrowing.for_dictionary(dictionary.cast(dtype), PHYSICAL[type(dictionary.to_physical().dtype)])
+        return self._by_codes(series.to_physical(), dictionary.cast(dtype), positions, validity)
+
+    def _by_codes(
+        self, codes: pl.Series, dictionary: pl.Series, positions: NDArray[Any], validity: tuple[Buffer, ...] | None
+    ) -> Column:
+        proposal = narrowing.for_dictionary(dictionary, PHYSICAL[type(codes.dtype)])
         given = {"positions": self._queue.upload(positions), "last_code": len(positions) - 1}
-        return self._coded(proposal, partial(self._sent, Blocks(series), proposal, given), validity)
+        return self._coded(proposal, partial(self._sent, Blocks(codes), proposal, given), validity)
 
     def _short_text(self, series: pl.Series, validity: tuple[Buffer, ...] | None) -> Column | None:
         blocks, step = Blocks(series), self._raw.nbytes * 8 // short_text.VIEW_BITS // ROW_PADDING * ROW_PADDING

@@ -7,6 +7,7 @@ import pytest
 from oracle import check
 
 import gpukit as gk
+from gpukit.query import execute
 
 x, y, key = pl.col("x"), pl.col("y"), pl.col("key")
 FRAME = pl.select(x=pl.int_range(1000), y=pl.int_range(1000) * 3, key=pl.int_range(1000) % 4)
@@ -46,6 +47,35 @@ def test_a_fallback_moves_only_what_polars_needs(lenient, query, values):
     run = check(FRAME, query)
     assert run.fallbacks
     assert run.bytes_downloaded <= 8 * values + 8
+
+
+@pytest.fixture
+def large(lenient, monkeypatch):
+    monkeypatch.setattr(execute, "STREAMED_ROWS", 0)
+
+
+@pytest.mark.parametrize(("query", "values"), FALLBACKS.values(), ids=FALLBACKS)
+def test_a_large_fallback_moves_at_most_its_filter_too(large, query, values):
+    run = check(FRAME, query)
+    assert run.fallbacks
+    assert run.bytes_downloaded <= 2 * 8 * values + 8
+
+
+def test_a_large_fallback_streams_as_polars_would(large):
+    lengths, frame = [], pl.select(x=pl.int_range(1000))
+    noted = x.map_batches(lambda series: lengths.append(len(series)) or series, pl.Int64, is_elementwise=True)
+    with pl.Config(streaming_chunk_size=100):
+        assert gk.upload(frame).select(noted.sum()).collect().item() == 499_500
+    assert max(lengths) < sum(lengths) == 1000
+
+
+def test_a_large_fallback_keeps_the_type_of_an_error(large):
+    query = (table := gk.upload(FRAME)).select(x.cum_sum())
+    with gk.no_downloads(), pytest.raises(gk.TransferError):
+        query.collect()
+    gk.free(table)
+    with pytest.raises(gk.GpukitError, match="freed"):
+        query.collect()
 
 
 @pytest.mark.parametrize("query", [query for query, _ in FALLBACKS.values()], ids=FALLBACKS)

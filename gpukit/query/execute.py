@@ -25,6 +25,8 @@ from gpukit.run import Recorder
 CPU_REASON = "the table is on the CPU: there is no GPU, or the cpu backend was asked for"
 _PYTHON_FILTER = re.compile(r"SELECTION: .*(python_udf|fold|reduce)\(")
 _IN_MEMORY = pl.InMemoryEngine()
+# On fewer rows, Polars' in-memory engine is as fast as its usual one. On 1e8 it can be ten times slower.
+STREAMED_ROWS = 1 << 20
 
 
 class _Planned:
@@ -45,9 +47,18 @@ class _Planned:
         self.root = visitor.get_node()
         self.assignments, self.on_cpu = assign(visitor, self.query, companions, defers=self.defers)
         self.fallbacks = [reason for assignment in self.assignments for reason in assignment.fallbacks]
+        is_pulled = bool(self.fallbacks) and self._are_large_scans(visitor)
+        if is_pulled:
+            self.assignments = [Assignment(each.sources, each.fallbacks) for each in self.assignments]
         # Other engines divide a morsel of one row differently, and give each use of a `value_counts` its own order.
-        self.needs_memory = (self.assignments and LAZY_SINK not in self.fallbacks) or (
-            self.on_cpu and translate.repeating_unordered(visitor, self.root)
+        self.needs_memory = (self.assignments and not is_pulled and LAZY_SINK not in self.fallbacks) or (
+            (self.on_cpu or is_pulled) and translate.repeating_unordered(visitor, self.root)
+        )
+
+    def _are_large_scans(self, visitor: Any) -> bool:
+        """Whether the devices would do as much if Polars pulled the rows, which it can do in any engine."""
+        return any(each.source.rows >= STREAMED_ROWS for each in self.assignments) and all(
+            each.node is None or translate.is_scan(visitor, each.node) for each in self.assignments
         )
 
 

@@ -91,12 +91,13 @@ class Scannable[P](Resident):
         return prepared
 
     def __call__(
-        self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
+        self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, batch_size: int | None
     ) -> Iterator[pl.DataFrame]:
-        """Polars pulls rows, often on a thread of its own."""
-        if (stand_in := self.stand_in) is not None:
-            yield stand_in(columns, predicate, limit)
-            return
+        """Polars pulls rows, often on a thread of its own. Its streaming engine gives each batch to one core."""
+        frame = (self.stand_in or self._pulled)(columns, predicate, limit)
+        yield from frame.iter_slices(batch_size) if batch_size and frame.height > batch_size else [frame]
+
+    def _pulled(self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None) -> pl.DataFrame:
         awaited = self.awaited.copy()
         # Polars does not say for which query it pulls: this thread's if it has one, else the latest.
         candidates = [each for each, thread in awaited.items() if thread == get_ident()] or list(awaited)
@@ -109,7 +110,7 @@ class Scannable[P](Resident):
         frame = self.pull(list(self.schema) if columns is None else columns, predicate, limit, recorder)
         if not awaited:
             recorder.publish()
-        yield frame if predicate is None else frame.lazy().filter(predicate).collect(engine="in-memory")
+        return frame if predicate is None else frame.lazy().filter(predicate).collect(engine="in-memory")
 
     def pull(self, names: list[str], predicate: pl.Expr | None, limit: int | None, recorder: Recorder) -> pl.DataFrame:
         """Some columns, on the host. Rows that fail the predicate may be left out."""

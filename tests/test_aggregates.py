@@ -47,6 +47,11 @@ def test_no_rows_give_one_row_or_no_groups(backend):
     check_both_ways(pl.DataFrame(schema={"k": pl.String, "v": pl.Int64}), pl.len(), *stats(*BASIC))
 
 
+def test_an_extreme_at_the_end_of_its_codes_is_no_null(backend):
+    frame = pl.DataFrame({"k": [1, 1, 2, 2, 3], "v": [0, None, 255, None, None]})
+    check_both_ways(frame, *stats("min", "max"), *stats("min", "max", of=v.filter(k != 2)))
+
+
 def test_starting_values_do_not_leak_from_an_empty_selection(backend):
     frame = pl.DataFrame({"k": [1, 1, 2, 2, 3], "v": [None, None, 4, None, -4]})
     check(frame, lambda t: t.filter(v > 99).select(numbered(stats(*BASIC))))

@@ -11,6 +11,7 @@ from polars import col
 
 import gpukit as gk
 from gpukit.query.plans import groups
+from gpukit.table import arrow
 
 NAN, INF = math.nan, math.inf
 I64_MIN, I64_MAX = -(2**63), 2**63 - 1
@@ -34,6 +35,14 @@ def with_values(**keys):
 def sparse(rows, groups, seed=0):
     rng = np.random.default_rng(seed)
     return with_values(k=rng.integers(I64_MIN, I64_MAX, groups)[rng.integers(0, groups, rows)])
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_many_text_keys_beside_a_null_one(strategy, many_groups, monkeypatch, dtype):
+    monkeypatch.setattr(arrow, "_GATHER_ROWS", 8)
+    frame = with_values(k=pl.Series([*map(str, range(20)), None, "7"], dtype=dtype))
+    for rows in (v >= 0, k.is_not_null(), v != 9):
+        check(frame, lambda t, rows=rows: t.filter(rows).group_by("k").agg(v.sum()), ordered=False)
 
 
 @pytest.mark.quick

@@ -20,7 +20,7 @@ _PARTIALS_BYTES = 16 << 20
 # Twice the rows that a workgroup draws, so that few of their bins collide.
 _COMMON_BINS = 2048
 # Bins that outgrow the cache are filled a range at a time, if that takes few scans and each bin has several rows.
-_CACHE_SHARE, _MOST_SCANS, _ROWS_PER_BIN = 1 / 2, 10, 4
+_CACHE_SHARE, _MOST_SCANS, _ROWS_PER_BIN = 3 / 4, 10, 4
 _FIRST_BIN, _BIN_SPAN = parameter("first_bin"), parameter("bin_span")
 
 

@@ -12,7 +12,7 @@ from polars._plr import PyDataFrame, PySeries
 from polars._utils.wrap import wrap_df, wrap_s
 
 from gpukit.backends.device import padded
-from gpukit.backends.threads import parallel_map
+from gpukit.backends.threads import parallel_copy, parallel_map
 
 type Bitmap = NDArray[np.uint8]
 
@@ -122,11 +122,18 @@ def gather(series: pl.Series, positions: NDArray[Any], validity: Bitmap | None =
     if series.is_empty():
         return series.clear(len(positions))
     step = padded(max(_GATHER_ROWS, len(positions) // 16), 8)
-    return block(0) if len(positions) <= step else pl.concat(parallel_map(block, range(0, len(positions), step)))
+    if len(positions) <= step:
+        return block(0)
+    in_parallel = parallel_map if series.dtype.is_nested() else parallel_copy
+    return pl.concat(in_parallel(block, range(0, len(positions), step)))
 
 
 def entries(dictionary: pl.Series, codes: NDArray[Any], validity: Bitmap | None) -> pl.Series:
     """`gather`, but consecutive codes, such as the keys of groups often are, share the dictionary's memory."""
+    if validity is not None and len(codes) > _GATHER_ROWS:
+        known = np.unpackbits(validity, count=len(codes), bitorder="little")
+        if known[1:].all():  # the group of null keys is the first
+            return pl.concat([gather(dictionary, codes[:1], validity), entries(dictionary, codes[1:], None)])
     is_span = validity is None and len(codes) > 0 and int(codes[-1]) - int(codes[0]) == len(codes) - 1
     if is_span and np.count_nonzero(codes[1:] <= codes[:-1]) == 0:
         return wrap_s(dictionary._s.slice(int(codes[0]), len(codes)))

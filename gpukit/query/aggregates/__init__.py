@@ -15,7 +15,7 @@ from gpukit.query.lowering.exact import Exact
 from gpukit.query.lowering.terms import Term, is_wide, machine_type, truth
 from gpukit.query.plan import Node, unsupported
 from gpukit.shader.types import F64
-from gpukit.shader.values import TRUE, Value, constant
+from gpukit.shader.values import FALSE, TRUE, Value, constant
 from gpukit.table.arrow import WIDE
 from gpukit.table.encoding import Encoding
 
@@ -50,19 +50,20 @@ def _extreme(states: Accumulator, node: Node, when: Value, operand: Term) -> Ter
         found = states.highest_words(when, [flip(word) for word in excess.in_words(2 + len(excess.above))])
         highest = excess.from_words([flip(word) for word in found], excess.low, excess.high)
         return (highest + int(operand.low)).term(node.dtype, states.any(when))
-    term, valid = rising(states.bindings, operand), states.any(when)
+    term = rising(states.bindings, operand)
     of = term.code.type
     if of.kind != "f":
-        has_room = when is TRUE and 0 < term.bits < 32  # for a key that is never zero
+        has_room = when is not FALSE and 0 < term.bits < 32  # for a key that is never zero, which spares a count
         step = int(has_room and node.op == "max")
         mark = states.highest(when, flip(term.code) + step)
-        states.never_zero = mark if has_room else states.never_zero
+        states.never_zero = mark if has_room and when is TRUE else states.never_zero
+        valid = mark.ne(0) if has_room and when is not TRUE else states.any(when)
         code = mark.max(1) - 1 if step else flip(mark)
         return term._replace(code=valid.select(code, 0), valid=valid, bits=0)
     # Both zero and all ones come back as NaN: the first loses to any number, the second wins.
     key = flip(floats.rank(term.code))
     key = floats.is_nan(term.code).select(constant(-1 if node.option else 0, key.type), key)
-    return term._replace(code=floats.from_rank(flip(states.highest(when, key)), of), valid=valid, bits=0)
+    return term._replace(code=floats.from_rank(flip(states.highest(when, key)), of), valid=states.any(when), bits=0)
 
 
 def _first_or_last(states: Accumulator, node: Node, when: Value, term: Term) -> Term:

@@ -70,7 +70,7 @@ def _race(frame: pl.DataFrame, work: queries.Work) -> tuple[float, float, str]:
     """The times of `Engine` and of Polars, and where the former ran."""
     query = work.query(frame.lazy())
     calls = [partial(query.collect, engine=engine) for engine in (gk.Engine(), "streaming")]
-    own, polars = in_turn(*calls, budget=0.2)
+    own, polars = in_turn(*calls, budget=0.2 if frame.height < 10**6 else 1)
     check(*(call() for call in calls))
     return own, polars, gk.history()[-1].backend
 

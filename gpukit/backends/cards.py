@@ -35,6 +35,7 @@ class _SwitchingQueue(CudaQueue):
     _launch = _on_its_card(CudaQueue._launch)
     _stream = _on_its_card(CudaQueue._stream)
     _read = _on_its_card(CudaQueue._read)
+    _read_all = _on_its_card(CudaQueue._read_all)
 
 
 class SwitchingDevice(CudaDevice):

@@ -55,10 +55,10 @@ def large(lenient, monkeypatch):
 
 
 @pytest.mark.parametrize(("query", "values"), FALLBACKS.values(), ids=FALLBACKS)
-def test_a_large_fallback_moves_at_most_its_filter_too(large, query, values):
+def test_a_large_fallback_moves_no_more(large, query, values):
     run = check(FRAME, query)
     assert run.fallbacks
-    assert run.bytes_downloaded <= 2 * 8 * values + 8
+    assert run.bytes_downloaded <= 8 * values + 8
 
 
 def test_a_large_fallback_streams_as_polars_would(large):
@@ -67,6 +67,16 @@ def test_a_large_fallback_streams_as_polars_would(large):
     with pl.Config(streaming_chunk_size=100):
         assert gk.upload(frame).select(noted.sum()).collect().item() == 499_500
     assert max(lengths) < sum(lengths) == 1000
+
+
+def test_no_batch_has_a_single_row(large):
+    with pl.Config(streaming_chunk_size=100):
+        check(pl.DataFrame({"x": [49.0] * 201}), lambda t: t.select(x // 49, hashed=x.hash()), exact=True)
+
+
+def test_the_only_row_that_the_device_keeps_passes_polars_filter_too(lenient):
+    frame = pl.DataFrame({"x": [1.0, 2.0, 3.0]})
+    assert gk.upload(frame).filter(x / 10 > 0.3, x.hash() > 0).collect().rows() == [(3.0,)]
 
 
 def test_a_large_fallback_keeps_the_type_of_an_error(large):

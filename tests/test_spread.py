@@ -92,6 +92,11 @@ def test_many_states_are_merged_on_a_device(three, many_states, name, is_on_devi
     assert ("merged on" in check(FRAME, QUERIES[name]).reason) is is_on_device
 
 
+def test_under_a_limit_no_merge_takes_the_devices_memory(spread, many_states):
+    with gk.Config(memory_limit=1 << 30):
+        assert "merged on" not in agrees(QUERIES["sums"], spread).reason
+
+
 @settings(max_examples=6 * EFFORT)
 @given(data=st.data(), frame=frames(), ordered=st.booleans())
 @pytest.mark.parametrize("backend", ["wgpu", "cuda"], indirect=True)

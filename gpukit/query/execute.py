@@ -47,19 +47,18 @@ class _Planned:
         self.root = visitor.get_node()
         self.assignments, self.on_cpu = assign(visitor, self.query, companions, defers=self.defers)
         self.fallbacks = [reason for assignment in self.assignments for reason in assignment.fallbacks]
-        is_pulled = bool(self.fallbacks) and self._are_large_scans(visitor)
-        if is_pulled:
-            self.assignments = [Assignment(each.sources, each.fallbacks) for each in self.assignments]
         # Other engines divide a morsel of one row differently, and give each use of a `value_counts` its own order.
-        self.needs_memory = (self.assignments and not is_pulled and LAZY_SINK not in self.fallbacks) or (
-            (self.on_cpu or is_pulled) and translate.repeating_unordered(visitor, self.root)
+        self.needs_memory = (self.assignments and LAZY_SINK not in self.fallbacks) or (
+            self.on_cpu and translate.repeating_unordered(visitor, self.root)
         )
+        self.streams = bool(self.fallbacks) and self._can_stream(visitor)
 
-    def _are_large_scans(self, visitor: Any) -> bool:
-        """Whether the devices would do as much if Polars pulled the rows, which it can do in any engine."""
-        return any(each.source.rows >= STREAMED_ROWS for each in self.assignments) and all(
-            each.node is None or translate.is_scan(visitor, each.node) for each in self.assignments
-        )
+    def _can_stream(self, visitor: Any) -> bool:
+        """Whether all that Polars reads is whole columns of one large table, which it can be handed in any engine."""
+        scan = self.assignments[0]
+        if scan.query is None or not scan.query.only_picks_columns or scan.source.rows < STREAMED_ROWS:
+            return False
+        return not (translate.branches(visitor, self.root) or translate.repeating_unordered(visitor, self.root))
 
 
 class Execution:
@@ -91,6 +90,7 @@ class Execution:
         finally:
             for source in self._awaiting:
                 source.awaited.pop(recorder, None)
+                source.fetched.pop(recorder, None)
         if not recorder.scans:  # Polars did not pull, or another query was charged for it
             for source in self._awaiting:
                 recorder.scanned(source.backend, source.device_name, "polars", "a fallback", 0)
@@ -132,6 +132,11 @@ class Execution:
             for assignment in assignments:
                 self._await(assignment.source)
             return (_IN_MEMORY if planned.needs_memory else self._usual).collect(query, optimizations=flags)
+        if planned.streams:
+            if (frame := self._run(assignments[0])) is not None:
+                self._await(source := assignments[0].source)
+                source.fetched[self._recorder] = frame
+            return self._usual.collect(query, optimizations=flags)
         if assignments[0].node == planned.root:
             frame = self._run(assignments[0])
             return _IN_MEMORY.collect(query, optimizations=flags) if frame is None else frame

@@ -84,6 +84,12 @@ class Query(NamedTuple):
         is_plain = self == Query(self.nodes, None, self.filters, self.outputs)
         return is_plain and not any(node.op in ("row_number", "in_slice", "slot") for node in self.nodes)
 
+    @property
+    def only_picks_columns(self) -> bool:
+        """Whether it gives some whole columns, under their own names."""
+        picked = ((self.nodes[at].op, self.nodes[at].option) == ("column", name) for name, at in self.outputs)
+        return self.is_row_wise and not self.filters and all(picked)
+
     def scanned(self, rows: int) -> int:
         return rows if self.limit is None else min(self.limit, rows)
 

@@ -3,9 +3,11 @@
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from threading import Lock, get_ident
 from typing import Any, NamedTuple, Never
 
+import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
@@ -17,6 +19,7 @@ from gpukit.query.plans.scan import PolarsMayRaiseError
 from gpukit.query.resident import catalog
 from gpukit.query.resident.catalog import Resident
 from gpukit.run import Recorder
+from gpukit.table.arrow import gather, to_frame
 
 _PLANS_KEPT = 64
 BYPASSED = (
@@ -42,6 +45,8 @@ class Scannable[P](Resident):
         self.schema, self.rows, self.backend, self.device_name = dict(schema), rows, backend, device_name
         # The recorders of queries that have left this table's scan to Polars, and their threads.
         self.awaited: dict[Recorder, int] = {}
+        # Whole columns that they have downloaded already, on a thread that hears Ctrl-C.
+        self.fetched: dict[Recorder, pl.DataFrame] = {}
         # While `compare` times Polars, this answers its pulls from a copy on the host.
         self.stand_in: Callable[[list[str] | None, pl.Expr | None, int | None], pl.DataFrame] | None = None
         self._plans: OrderedDict[Hashable, Any] = OrderedDict()
@@ -95,10 +100,16 @@ class Scannable[P](Resident):
     ) -> Iterator[pl.DataFrame]:
         """Polars pulls rows, often on a thread of its own. Its streaming engine gives each batch to one core."""
         frame = (self.stand_in or self._pulled)(columns, predicate, limit)
-        yield from frame.iter_slices(batch_size) if batch_size and frame.height > batch_size else [frame]
+        # Equal batches, since Polars would divide a last one of a single row differently.
+        count = max(1, frame.height // batch_size) if batch_size else 1
+        for start, stop in pairwise(frame.height * at // count for at in range(count + 1)):
+            yield frame.slice(start, stop - start)
 
     def _pulled(self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None) -> pl.DataFrame:
-        awaited = self.awaited.copy()
+        names, awaited = list(self.schema) if columns is None else columns, self.awaited.copy()
+        for frame in self.fetched.copy().values():
+            if predicate is None and set(names) <= set(frame.columns):
+                return to_frame({name: frame.get_column(name) for name in names}, frame.height).slice(0, limit)
         # Polars does not say for which query it pulls: this thread's if it has one, else the latest.
         candidates = [each for each, thread in awaited.items() if thread == get_ident()] or list(awaited)
         recorder = candidates[-1] if candidates else Recorder()
@@ -107,10 +118,14 @@ class Scannable[P](Resident):
             if settings().strict:
                 raise UnsupportedError(reason)
             recorder.fallbacks.append(reason)
-        frame = self.pull(list(self.schema) if columns is None else columns, predicate, limit, recorder)
+        frame = self.pull(names, predicate, limit, recorder)
         if not awaited:
             recorder.publish()
-        return frame if predicate is None else frame.lazy().filter(predicate).collect(engine="in-memory")
+        if predicate is None:
+            return frame
+        if (height := frame.height) == 1:  # Polars would divide in it differently than the device did in keeping it
+            frame = to_frame({each.name: gather(each, np.zeros(2, np.uint32)) for each in frame.iter_columns()}, 2)
+        return frame.lazy().filter(predicate).collect(engine="in-memory").head(height)
 
     def pull(self, names: list[str], predicate: pl.Expr | None, limit: int | None, recorder: Recorder) -> pl.DataFrame:
         """Some columns, on the host. Rows that fail the predicate may be left out."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 import polars as pl
 
 from gpukit.backends.device import Device
+from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, UnsupportedError
 from gpukit.query import translate
 from gpukit.query.companions import Companions
@@ -17,15 +18,21 @@ from gpukit.run import Recorder
 LEAST_STATES = 1 << 18
 
 
+def _suit_a_device(states: pl.DataFrame) -> bool:
+    """Numbering strings costs more than it saves, lists stay on the host, and under a limit a table would spill."""
+    if states.height < LEAST_STATES or settings().memory_limit is not None:
+        return False
+    return not any(dtype == pl.String or dtype.is_nested() for dtype in states.dtypes)
+
+
 class Merger:
     def __init__(self, device: Device | None, recorder: Recorder) -> None:
         self._device, self._recorder = device, recorder
         self.remark = ""  # for the run's reason
 
     def collect(self, query: pl.LazyFrame, frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-        """`frames` are those that the query reads. Numbering strings for a device would cost more than it saves."""
-        states, *others = frames
-        if self._device and not others and states.height >= LEAST_STATES and pl.String not in states.dtypes:
+        """`frames` are those that the query reads."""
+        if self._device and len(frames) == 1 and _suit_a_device(frames[0]):
             with suppress(UnsupportedError, DeviceMemoryError, PolarsMayRaiseError):
                 return self._on_device(query, self._device)
         try:

@@ -20,9 +20,9 @@ from gpukit.query.translate.leaves import CPU_MARKER as CPU_MARKER
 from gpukit.query.translate.leaves import Inputs as Inputs
 from gpukit.query.translate.leaves import frame_at as frame_at
 from gpukit.query.translate.leaves import inputs as inputs
-from gpukit.query.translate.leaves import is_scan as is_scan
 from gpukit.query.translate.leaves import scans as scans
 from gpukit.query.translate.leaves import view_of
+from gpukit.query.translate.sharing import branches as branches
 from gpukit.query.translate.sharing import repeating_unordered as repeating_unordered
 from gpukit.query.translate.steps import Steps
 

@@ -66,13 +66,6 @@ def inputs(visitor: Any, ours: type) -> Inputs:
     return Inputs(resident, has_cpu_table, largest, rows, is_streamed, is_countable)
 
 
-def is_scan(visitor: Any, node: int) -> bool:
-    """Whether it is a leaf, or only picks columns of one."""
-    while type(view_of(visitor, node)).__name__ == "SimpleProjection":
-        (node,) = visitor.get_inputs()
-    return not visitor.get_inputs()
-
-
 def _has_lengths(scan: Any) -> bool:
     try:
         return scan.predicate is None and scan.scan_type[0] in ("parquet", "ipc")

@@ -27,7 +27,7 @@ _OPERANDS = {
 def in_fixed_order(visitor: Any, root: int) -> set[int]:
     """Each use of a shared sub-plan is computed anew. For the uses to agree, these nodes' rows need a fixed order."""
     found = set()
-    for path, view, is_cached, order_shows in _nodes(visitor, root) if _branches(visitor, root) else ():
+    for path, view, is_cached, order_shows in _nodes(visitor, root) if branches(visitor, root) else ():
         if is_cached and (order_shows or _is_sliced(view)):
             found.add(path[0])
     return found
@@ -51,7 +51,7 @@ def repeating_unordered(visitor: Any, root: int) -> list[tuple[int, ...]]:
     ]
 
 
-def _branches(visitor: Any, root: int) -> bool:
+def branches(visitor: Any, root: int) -> bool:
     inputs = [root]
     while len(inputs) == 1:
         visitor.set_node(inputs[0])

@@ -3,6 +3,8 @@ import os
 from importlib import import_module
 from importlib.metadata import version
 
+import polars as pl
+
 import gpukit as gk
 
 SUITES = (
@@ -33,7 +35,7 @@ gk.Config(strict=True)
 backend = gk.to_device([0]).backend
 device = next(device.name for device in gk.devices() if device.backend == backend)
 libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "duckdb", "numpy", "wgpu"))
-print(f"{backend}: {device}; {os.cpu_count()} CPU cores; {libraries}")
+print(f"{backend}: {device}; {os.cpu_count()} CPU cores, {pl.thread_pool_size()} for Polars; {libraries}")
 for suite in options.suites or SUITES:
     if suite in NEED_CUDA and backend != "cuda":
         print(f"\nSkipped {suite}: it measures with CuPy, and the backend is not cuda.")

@@ -95,6 +95,17 @@ def test_other_queries_keep_a_custom_engine(simulator):
     assert_ran_on_the_device(run, 2)
 
 
+def test_a_custom_engine_is_handed_no_large_fallback(simulator, monkeypatch):
+    monkeypatch.setattr("gpukit.query.execute.STREAMED_ROWS", 0)
+    pl.Config.set_engine_affinity(spy := Spy())
+    table, query = gk.upload(FRAME), pl.col("x").cum_sum()
+    want = FRAME.select(query)
+    spy.calls.clear()
+    with gk.Config(strict=False):
+        assert table.select(query).collect().equals(want)
+    assert spy.calls == []
+
+
 def test_a_custom_engine_gets_queries_that_only_it_can_resolve(simulator, tmp_path):
     class Elsewhere(pl.InMemoryEngine):
         def collect(self, lf, **options):

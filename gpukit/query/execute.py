@@ -132,7 +132,7 @@ class Execution:
             for assignment in assignments:
                 self._await(assignment.source)
             return (_IN_MEMORY if planned.needs_memory else self._usual).collect(query, optimizations=flags)
-        if planned.streams:
+        if planned.streams and self._usual.plan_engine in ("auto", "streaming"):  # others may run elsewhere
             if (frame := self._run(assignments[0])) is not None:
                 self._await(source := assignments[0].source)
                 source.fetched[self._recorder] = frame

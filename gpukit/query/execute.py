@@ -56,7 +56,9 @@ class _Planned:
     def _can_stream(self, visitor: Any) -> bool:
         """Whether all that Polars reads is whole columns of one large table, which it can be handed in any engine."""
         scan = self.assignments[0]
-        if scan.query is None or not scan.query.only_picks_columns or scan.source.rows < STREAMED_ROWS:
+        if scan.query is None or scan.source.rows < STREAMED_ROWS or (picked := scan.query.picked) is None:
+            return False
+        if any(name != column for name, column in picked.items()):  # Polars pulls them by the table's names
             return False
         return not (translate.branches(visitor, self.root) or translate.repeating_unordered(visitor, self.root))
 

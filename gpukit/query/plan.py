@@ -85,10 +85,10 @@ class Query(NamedTuple):
         return is_plain and not any(node.op in ("row_number", "in_slice", "slot") for node in self.nodes)
 
     @property
-    def only_picks_columns(self) -> bool:
-        """Whether it gives some whole columns, under their own names."""
-        picked = ((self.nodes[at].op, self.nodes[at].option) == ("column", name) for name, at in self.outputs)
-        return self.is_row_wise and not self.filters and all(picked)
+    def picked(self) -> dict[str, str] | None:
+        """The column behind each output, if all that it gives is whole columns."""
+        found = {name: self.nodes[at].option for name, at in self.outputs if self.nodes[at].op == "column"}
+        return found if self.is_row_wise and not self.filters and len(found) == len(self.outputs) else None
 
     def scanned(self, rows: int) -> int:
         return rows if self.limit is None else min(self.limit, rows)

@@ -103,8 +103,7 @@ class Source(Scannable[Prepared]):
 
     def store(self, query: Query, recorder: Recorder) -> Table:
         """The result on the device. Columns that it takes whole are shared."""
-        picked = {name: query.nodes[at].option for name, at in query.outputs if query.nodes[at].op == "column"}
-        if query.is_row_wise and not query.filters and len(picked) == len(query.outputs):
+        if (picked := query.picked) is not None:
             recorder.scanned(self.backend, self.device_name, "project", "the columns are shared, not copied", 0)
             return self.table.selected(picked)
         plan = chained.prepare(query, self.table, settings().strategy, stored=True)

@@ -5,7 +5,6 @@ from itertools import count
 import numpy as np
 import polars as pl
 import pytest
-from conftest import find_device
 from oracle import assert_same
 from test_upload import ON_DEVICE, ON_HOST, assert_identical, frame_of
 
@@ -250,15 +249,29 @@ def test_free_refuses_what_is_no_table(simulator):
             gk.free(wrong)
 
 
-def test_a_full_pinned_pool_does_not_pin_anew_for_each_query():
-    find_device("cuda")
-    from gpukit.backends.cuda import _PinnedPool
+def test_the_pinned_pool_settles_and_makes_room_for_small_blocks(monkeypatch):
+    cupy, pinned = pytest.importorskip("cupy"), []
+    from gpukit.backends import cuda
 
-    pool = _PinnedPool(1 << 20)
-    addresses = {address for _, address in [pool.take(1 << 18) for _ in range(4)]}
-    assert pool.take(8) is None
-    assert pool.take(1 << 18)[1] in addresses
-    assert any(pool.take(8) for _ in range(100))
+    class Block:
+        def __init__(self, size, _flags):
+            self.memory = np.empty(size, np.uint8)
+            self.size, self.ptr = size, self.memory.ctypes.data
+            pinned.append(size)
+
+    def query(*megabytes):
+        """Which of its results are pinned. It reads a count first."""
+        pool.take(4)
+        return [each is not None for each in [pool.take(size << 20) for size in megabytes]]
+
+    monkeypatch.setattr(cupy.cuda, "PinnedMemory", Block)
+    pool = cuda._PinnedPool(cuda._RESULT_BYTES)
+    assert query(*[64] * 6) == [True] * 4 + [False] * 2
+    pinned.clear()
+    assert query(*[64] * 6) == [True] * 4 + [False] * 2
+    assert pinned == []
+    query(4, 8)
+    assert query(4, 8) == [True, True]
 
 
 def test_memory_agrees_with_the_driver(backend):

@@ -32,9 +32,8 @@ from gpukit.shader.cuda import CudaRenderer
 from gpukit.shader.ir import Kernel
 
 # Results stay in the pinned memory that they were copied to, which the system cannot page out.
-_RESULT_BYTES, _STAGING_BYTES = 256 << 20, 256 << 20
-# Pinning a byte costs what eight unpinned copies of it lose. A small copy loses as much as one of the second size.
-_PIN_COST, _LEAST_MISS = 8, 1 << 18
+# Blocks are powers of two, so the odd megabyte is left for the smallest.
+_RESULT_BYTES, _STAGING_BYTES = 257 << 20, 257 << 20
 # One thread's share of a download that does not stay pinned, at most and at least.
 _BLOCK_BYTES, _LEAST_BLOCK_BYTES = 8 << 20, 1 << 20
 # Once idle scratch memory passes this share of the card's, it goes back to the driver.
@@ -56,7 +55,6 @@ class _PinnedPool:
     def __init__(self, most_bytes: int) -> None:
         self._blocks: weakref.WeakSet[Any] = weakref.WeakSet()
         self._pool, self._most_bytes = cupy.cuda.PinnedMemoryPool(self._grow), most_bytes
-        self._missed_bytes = 0
 
     def _grow(self, nbytes: int) -> Any:
         if nbytes + sum(block.size for block in list(self._blocks)) > self._most_bytes:
@@ -71,15 +69,16 @@ class _PinnedPool:
         return cupy.cuda.PinnedMemoryPointer(block, 0)
 
     def take(self, nbytes: int) -> tuple[Bytes, int] | None:
-        """An array and its address, if there is room. Idle blocks of other sizes give way once that is worth it."""
+        """An array and its address, if there is room.
+
+        Idle blocks give way only to a small one: pinning a large one takes far longer than threads take to copy it.
+        """
         if nbytes <= self._most_bytes // 4:
             try:
                 pointer = self._pool.malloc(nbytes)
                 return np.frombuffer(pointer, np.uint8, nbytes), pointer.ptr
             except MemoryError:
-                self._missed_bytes += max(nbytes, _LEAST_MISS)
-                if self._missed_bytes > _PIN_COST * self._most_bytes:
-                    self._missed_bytes = 0
+                if nbytes <= self._most_bytes // 16:
                     self._pool.free_all_blocks()
         return None
 

@@ -4,7 +4,6 @@ import os
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import cupy
@@ -287,17 +286,15 @@ class CudaQueue(Queue):
         except _ERRORS as error:
             raise self.device.explain(error) from error
 
-    def _read_all(self, ranges: Sequence[Range]) -> tuple[list[Bytes], float]:
-        *starts, size = accumulate((padded(nbytes) for _, _, nbytes in ranges), initial=0)
+    def _read_all(self, ranges: Sequence[Range], size: int) -> tuple[Bytes, float]:
         try:
             if not (pinned := self.device.results.take(size)):
-                return super()._read_all(ranges)
+                return super()._read_all(ranges, size)
             data, address = pinned
-            for (handle, offset, nbytes), at in zip(ranges, starts, strict=True):
+            for handle, offset, nbytes, at in ranges:
                 runtime.memcpyAsync(address + at, handle.ptr + offset, nbytes, runtime.memcpyDeviceToHost, 0)
             runtime.streamSynchronize(0)
-            parts = [data[at : at + nbytes] for (_, _, nbytes), at in zip(ranges, starts, strict=True)]
-            return parts, self._kernel_seconds()
+            return data, self._kernel_seconds()
         except _ERRORS as error:
             raise self.device.explain(error) from error
 

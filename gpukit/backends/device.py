@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from math import inf
 from time import perf_counter
 from typing import Any
@@ -26,11 +27,11 @@ from gpukit.shader.pairs import split_arguments
 
 # A kernel's buffers and the bit patterns of its parameters, by name.
 type Arguments = Mapping[str, Any]
-type Range = tuple[Any, int, int]  # a buffer's handle, an offset and a length
+type Range = tuple[Any, int, int, int]  # a buffer's handle, an offset, a length, and where those bytes go
 
 # CUDA passes 4 KiB of arguments on every driver.
 MAX_ARGUMENTS = 500
-_PACKED_BYTES = 16 << 20
+PACKED_BYTES = 16 << 20
 FEATURES = {
     "int64": "64-bit integers",
     "float32": "exact Float32 arithmetic",
@@ -200,10 +201,13 @@ class Queue(ABC):
     def _read(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
         """Wait for the queue. Gives the bytes, and the seconds that kernels ran since the last read."""
 
-    def _read_all(self, ranges: Sequence[Range]) -> tuple[list[Bytes], float]:
-        """`_read`, of several ranges."""
-        parts, seconds = zip(*(self._read(*each) for each in ranges), strict=True)
-        return list(parts), sum(seconds)
+    def _read_all(self, ranges: Sequence[Range], size: int) -> tuple[Bytes, float]:
+        """`_read`, of several ranges into so many bytes."""
+        data, total = np.empty(size, np.uint8), 0.0
+        for handle, offset, nbytes, at in ranges:
+            data[at : at + nbytes], seconds = self._read(handle, offset, nbytes)
+            total += seconds
+        return data, total
 
     def _peek(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
         """`_read`, of memory that may not all have been written."""
@@ -273,11 +277,13 @@ class Queue(ABC):
 
     def download_all(self, parts: Sequence[tuple[Buffer, int]]) -> list[Bytes]:
         """Waiting for the device costs more than a small copy does, so small ones share a wait."""
-        ranges, total = [(buffer.handle, 0, nbytes) for buffer, nbytes in parts], sum(nbytes for _, nbytes in parts)
-        if len(parts) < 2 or total > _PACKED_BYTES or not all(n and handle is not None for handle, _, n in ranges):
+        *starts, size = accumulate((padded(nbytes) for _, nbytes in parts), initial=0)
+        ranges = [(buffer.handle, 0, nbytes, at) for (buffer, nbytes), at in zip(parts, starts, strict=True)]
+        if len(parts) < 2 or size > PACKED_BYTES or not all(n and handle is not None for handle, _, n, _ in ranges):
             return [self.download(*part) for part in parts]
-        ledger.enter_download(total)
-        return self._charge_download(total, self._read_all, ranges)
+        ledger.enter_download(total := sum(nbytes for _, nbytes in parts))
+        data = self._charge_download(total, self._read_all, ranges, size)
+        return [data[at : at + nbytes] for _, _, nbytes, at in ranges]
 
     def fetch(self, buffer: Buffer) -> Bytes:
         """All of a buffer or a window that is on the device, padding included."""
@@ -285,7 +291,7 @@ class Queue(ABC):
         handle = (buffer.whole or buffer).handle
         return self._charge_download(buffer.nbytes, self._peek, handle, buffer.offset, buffer.nbytes)
 
-    def _charge_download[T](self, nbytes: int, read: Callable[..., tuple[T, float]], *where: Any) -> T:
+    def _charge_download(self, nbytes: int, read: Callable[..., tuple[Bytes, float]], *where: Any) -> Bytes:
         start = perf_counter()
         data, kernel_seconds = read(*where)
         timings = self.recorder.timings

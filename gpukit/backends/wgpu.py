@@ -8,19 +8,21 @@ import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
+from functools import partial
 from threading import RLock
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import wgpu
-from wgpu.backends.wgpu_native._ffi import lib
+from wgpu.backends.wgpu_native._api import GPUBindGroup, libf
+from wgpu.backends.wgpu_native._ffi import ffi
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from gpukit.backends.device import Arguments, Buffer, Bytes, Capabilities, Device, Program, Queue, Range, padded
-from gpukit.backends.threads import PATIENCE
+from gpukit.backends.threads import PATIENCE, parallel_copy
+from gpukit.backends.wgpu_pool import Handle, Pool
 from gpukit.config import settings
 from gpukit.errors import DeviceMemoryError, GpukitError, KernelError, NoDeviceError, TransferError
 from gpukit.run import Recorder
@@ -43,6 +45,12 @@ _USAGE = wgpu.BufferUsage
 _STORAGE = _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST
 # wgpu keeps a staging copy of each write until the device has taken it.
 _PENDING_BYTES = 128 << 20
+# The most that stays pooled: scratch memory, and host memory that downloads pass through.
+_SCRATCH_BYTES, _DOWNLOAD_BYTES = 1 << 30, 80 << 20
+# What a download takes in one trip, behind two timestamps, and one thread's share of copying that.
+_BLOCK_BYTES, _STAMPS, _THREAD_BYTES = 32 << 20, 16, 2 << 20
+# Room for the parameters of the kernels that are submitted together, each at an offset that any device binds.
+_PARAMETER_BYTES, _ALIGNMENT = 1 << 20, 256
 # WebGPU does not tell a device's size. This many threads fill the largest, and cost the others little.
 _HARDWARE_THREADS = 1 << 18
 _SOFTWARE_THREADS = 1 << 12
@@ -70,6 +78,15 @@ def best_adapter() -> Any:
     return min(adapters, key=lambda adapter: _PREFERENCE.index(adapter.info["adapter_type"]))
 
 
+@dataclass(slots=True)
+class _Batch:
+    """Kernels that are submitted together."""
+
+    dispatches: list[tuple[Any, Any, int]] = field(default_factory=list)
+    handles: list[Handle] = field(default_factory=list)
+    parameters: bytearray = field(default_factory=bytearray)
+
+
 class WgpuDevice(Device):
     def __init__(self, features: Iterable[str] = _FEATURES, limits: Mapping[str, int] | None = None) -> None:
         """By default it takes all that the adapter has. Fewer features or lower limits make a weaker device."""
@@ -78,20 +95,24 @@ class WgpuDevice(Device):
         native = frozenset(feature for feature in features if _FEATURES[feature] <= adapter.features)
         wanted = {name for feature in native for name in _FEATURES[feature]} | {"timestamp-query"} & adapter.features
         self.gpu = adapter.request_device_sync(required_features=sorted(wanted), required_limits=limits)
-        self.has_clock = "timestamp-query" in wanted
-        self.tick_seconds = lib.wgpuQueueGetTimestampPeriod(self.gpu.queue._internal) / 1e9  # not wrapped by wgpu-py
+        self.clock = self.gpu.create_query_set(type="timestamp", count=2) if "timestamp-query" in wanted else None
+        self.tick_seconds = libf.wgpuQueueGetTimestampPeriod(self.gpu.queue._internal) / 1e9  # not wrapped by wgpu-py
         self._lock, self._pending = RLock(), 0
         capabilities = Capabilities(
             features=native,
             max_group_size=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             max_bindings=min(128, limits["max-storage-buffers-per-shader-stage"]),
-            # A download has two timestamps behind it.
-            max_binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"] - 16) // 16 * 16,
+            max_binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]) // 16 * 16,
             concurrent_threads=_SOFTWARE_THREADS if emulated else _HARDWARE_THREADS,
         )
         name = f"{adapter.info['device']} on {adapter.info['backend_type']}"
         super().__init__("wgpu", name, capabilities, emulated=emulated)
+        self.scratch = Pool(self._create, min(_SCRATCH_BYTES, 2 * capabilities.max_binding_bytes))
+        self.downloads = Pool(partial(self._create, usage=_USAGE.MAP_READ | _USAGE.COPY_DST), _DOWNLOAD_BYTES)
+        # Submits run in order, so all can share these.
+        self.parameters = self.gpu.create_buffer(size=_PARAMETER_BYTES, usage=_USAGE.UNIFORM | _USAGE.COPY_DST)
+        self._ticks = self.gpu.create_buffer(size=_STAMPS, usage=_USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
         if "float64" in native and not self._keeps_subnormals():
             self.capabilities = replace(capabilities, features=native - {"float32", "float64"})
 
@@ -104,10 +125,14 @@ class WgpuDevice(Device):
         queue.launch(k.finish(), 1, {"least0": 1, "least1": 1, "out": (found := queue.scratch(8, zeroed=True))})
         return bool((queue.download(found, 8, metadata=True).view(np.uint32) == 3).all())
 
-    def create(self, nbytes: int, usage: int) -> Any:
+    def _create(self, nbytes: int, usage: int = _STORAGE) -> Any:
+        """Idle scratch memory is given back if there is no other room."""
         try:
-            return self.gpu.create_buffer(size=padded(nbytes), usage=usage)
+            return self.gpu.create_buffer(size=nbytes, usage=usage)
         except wgpu.GPUError as error:
+            if self.scratch.nbytes:
+                self.trim()
+                return self._create(nbytes, usage)
             raise self.explain(error, DeviceMemoryError, f"{self.name} has no room for {nbytes:,} bytes") from error
 
     def needs_replacing(self) -> bool:
@@ -124,11 +149,14 @@ class WgpuDevice(Device):
         """The error to raise for one of wgpu's."""
         return NoDeviceError(self.fault) if self.needs_replacing() else kind(f"{what}: {error}")
 
-    def reserve(self, nbytes: int) -> Any:
-        return self.create(nbytes, _STORAGE)
+    def reserve(self, nbytes: int) -> Handle:
+        return Handle(self._create(padded(nbytes)), padded(nbytes))
 
-    def view(self, handle: Any, offset: int, nbytes: int) -> Any:
-        return {"buffer": handle, "offset": offset, "size": padded(nbytes)}
+    def view(self, handle: Any, offset: int, nbytes: int) -> Handle:
+        return Handle(handle.buffer, padded(nbytes), offset, handle)
+
+    def trim(self) -> None:
+        self.scratch.trim()
 
     def compile(self, kernel: Kernel) -> Program:
         source = WgslRenderer(kernel).source()
@@ -150,25 +178,49 @@ class WgpuDevice(Device):
     def queue(self, recorder: Recorder) -> Queue:
         return _WgpuQueue(self, recorder)
 
-    def put(self, handle: Any, offset: int, data: Any) -> None:
-        """Write, with the next submit. Running out of memory here loses the device."""
+    def submit(self, batch: _Batch, ranges: Sequence[Range] = (), target: Handle | None = None) -> None:
+        """Run the kernels, then copy the ranges and the kernels' timestamps to the `target`."""
         with self._lock:
             try:
-                self.gpu.queue.write_buffer(handle, offset, data)
-            except wgpu.GPUError as error:
-                raise self.explain(error, TransferError, f"{self.name} failed to take {len(data):,} bytes") from error
-
-    def submit(self, encoder: Any) -> None:
-        """`finish` raises if the device is lost, and the lock keeps a write from losing it after that."""
-        with self._lock:
-            try:
+                if batch.parameters:
+                    self.gpu.queue.write_buffer(self.parameters, 0, batch.parameters)
+                encoder = self.gpu.create_command_encoder()
+                used = [each.whole or each for each in (*batch.handles, *(handle for handle, *_ in ranges))]
+                for each in (stale := {each for each in used if each.is_stale}):
+                    encoder.clear_buffer(each.buffer, 0, each.nbytes)
+                if batch.dispatches:
+                    self._encode(encoder, batch, target)
+                for handle, offset, nbytes, at in ranges:
+                    assert target is not None
+                    encoder.copy_buffer_to_buffer(handle.buffer, offset, target.buffer, _STAMPS + at, padded(nbytes, 4))
+                # `finish` raises if the device is lost, and the lock keeps a write from losing it after that.
                 self.gpu.queue.submit([encoder.finish()])
             except wgpu.GPUError as error:
                 raise self.explain(error, KernelError, f"{self.name} refused its commands") from error
+            for each in stale:
+                each.is_stale = False
+
+    def _encode(self, encoder: Any, batch: _Batch, target: Handle | None) -> None:
+        stamps = {"query_set": self.clock, "beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
+        compute = encoder.begin_compute_pass(timestamp_writes=stamps if self.clock and target else None)
+        for pipeline, bindings, groups in batch.dispatches:
+            compute.set_pipeline(pipeline)
+            compute.set_bind_group(0, bindings)
+            compute.dispatch_workgroups(groups)
+        compute.end()
+        if self.clock and target:
+            encoder.resolve_query_set(self.clock, 0, 2, self._ticks, 0)
+            encoder.copy_buffer_to_buffer(self._ticks, 0, target.buffer, 0, _STAMPS)
 
     def _write(self, buffer: Buffer, offset: int, data: Bytes) -> None:
+        """Running out of memory here loses the device."""
         with self._lock:
-            self.put(buffer.handle, offset, data)
+            if buffer.handle.is_stale:
+                self.submit(_Batch(handles=[buffer.handle]))
+            try:
+                self.gpu.queue.write_buffer(buffer.handle.buffer, offset, data)
+            except wgpu.GPUError as error:
+                raise self.explain(error, TransferError, f"{self.name} failed to take {len(data):,} bytes") from error
             # Until a submit, the write would keep its buffer alive after the last reference.
             self.gpu.queue.submit([])
             self._pending += data.nbytes
@@ -184,69 +236,85 @@ class _WgpuQueue(Queue):
 
     def __init__(self, device: WgpuDevice, recorder: Recorder) -> None:
         super().__init__(device, recorder)
-        self._dispatches: list[tuple[Any, Any, int]] = []
+        self._batch = _Batch()
 
-    def _reserve(self, nbytes: int) -> Any:
-        if self._dispatches and settings().memory_limit is not None:
+    def _reserve(self, nbytes: int, *, zeroed: bool = False) -> Handle:
+        is_limited = settings().memory_limit is not None
+        if is_limited and self._batch.dispatches:
             self.submit()  # or they would keep memory alive that is counted as free
-        return self.device.reserve(nbytes)
+        if is_limited or self.is_lasting:
+            return self.device.reserve(nbytes)  # WebGPU zeroes every new buffer
+        return self.device.scratch.take(nbytes, zeroed=zeroed)
 
-    def _zeros(self, nbytes: int) -> Any:
-        return self._reserve(nbytes)  # WebGPU zeroes every buffer
+    def _zeros(self, nbytes: int) -> Handle:
+        return self._reserve(nbytes, zeroed=True)
 
     def _launch(self, kernel: Kernel, program: Program, groups: int, handles: list[Any], arguments: Arguments) -> None:
         device, (pipeline, layout) = self.device, program.handle
         values = [0, *(arguments[value.attribute] for value in kernel.parameters)]
-        uniform = device.create(8 * len(values), _USAGE.UNIFORM | _USAGE.COPY_DST)
-        device.put(uniform, 0, struct.pack(f"<{len(values)}Q", *values))
-        entries = [{"binding": binding, "resource": buffer} for binding, buffer in enumerate([uniform, *handles])]
+        packed = struct.pack(f"<{len(values)}Q", *values).ljust(padded(8 * len(values), _ALIGNMENT), b"\0")
+        if len(self._batch.parameters) + len(packed) > _PARAMETER_BYTES:
+            self.submit()
+        batch = self._batch
+        parameters = Handle(device.parameters, len(packed), len(batch.parameters))
         try:
-            self._dispatches.append((pipeline, device.gpu.create_bind_group(layout=layout, entries=entries), groups))
+            bindings = _bind_group(device.gpu, layout, [parameters, *handles])
         except wgpu.GPUError as error:
             raise device.explain(error, KernelError, f"wgpu refused the buffers of kernel {kernel.name!r}") from error
+        batch.parameters += packed
+        batch.handles += handles
+        batch.dispatches.append((pipeline, bindings, groups))
 
     def submit(self) -> None:
-        dispatches, self._dispatches = self._dispatches, []
-        encoder = self.device.gpu.create_command_encoder()
-        _encode(encoder.begin_compute_pass(), dispatches)
-        self.device.submit(encoder)
+        batch, self._batch = self._batch, _Batch()
+        self.device.submit(batch)
 
     def _read(self, handle: Any, offset: int, nbytes: int) -> tuple[Bytes, float]:
-        (data,), seconds = self._read_all([(handle, offset, nbytes)])
+        data, seconds = np.empty(nbytes, np.uint8), 0.0
+        for at in range(0, nbytes, _BLOCK_BYTES):
+            block = data[at : at + _BLOCK_BYTES]
+            seconds += self._read_into(block, [(handle, offset + at, len(block), 0)])
         return data, seconds
 
-    def _read_all(self, ranges: Sequence[Range]) -> tuple[list[Bytes], float]:
-        try:
-            return self._submit_and_map(ranges)
-        except (wgpu.GPUError, RuntimeError) as error:
-            raise self.device.explain(error, TransferError, f"reading from {self.device.name} failed") from error
+    def _read_all(self, ranges: Sequence[Range], size: int) -> tuple[Bytes, float]:
+        data = np.empty(size, np.uint8)
+        return data, self._read_into(data, ranges)
 
-    def _submit_and_map(self, ranges: Sequence[Range]) -> tuple[list[Bytes], float]:
-        gpu = self.device.gpu
-        dispatches, self._dispatches = self._dispatches, []
-        timed = self.device.has_clock and bool(dispatches)
-        start = perf_counter()
-        encoder = gpu.create_command_encoder()
-        clock = gpu.create_query_set(type="timestamp", count=2) if timed else None
-        if dispatches:
-            stamps = {"query_set": clock, "beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
-            _encode(encoder.begin_compute_pass(timestamp_writes=stamps if timed else None), dispatches)
-        if timed:
-            ticks = self.device.create(16, _USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
-            encoder.resolve_query_set(clock, 0, 2, ticks, 0)
-            ranges = [*ranges, (ticks, 0, 16)]
-        *starts, size = accumulate((padded(nbytes) for _, _, nbytes in ranges), initial=0)
-        target = self.device.create(size, _USAGE.MAP_READ | _USAGE.COPY_DST)
-        for (handle, offset, nbytes), at in zip(ranges, starts, strict=True):
-            encoder.copy_buffer_to_buffer(handle, offset, target, at, padded(nbytes, 4))
-        self.device.submit(encoder)
-        _wait(target.map_async("READ_NOSYNC"))
-        seconds, data = perf_counter() - start if dispatches else 0.0, np.frombuffer(target.read_mapped(), np.uint8)
-        parts = [data[at : at + nbytes] for (_, _, nbytes), at in zip(ranges, starts, strict=True)]
-        if timed:
-            first, last = parts.pop().view(np.uint64).tolist()
-            seconds = min(seconds, max(0, last - first) * self.device.tick_seconds)
-        return parts, seconds
+    def _read_into(self, data: Bytes, ranges: Sequence[Range]) -> float:
+        device, batch, self._batch = self.device, self._batch, _Batch()
+        target, start = device.downloads.take(_STAMPS + len(data)), perf_counter()
+        device.submit(batch, ranges, target)
+        try:
+            _wait(target.buffer.map_async("READ_NOSYNC", 0, target.nbytes))
+            seconds = perf_counter() - start if batch.dispatches else 0.0
+            mapped = target.buffer.read_mapped(copy=False)
+            first, last = struct.unpack_from("<2Q", mapped)
+            _copy_out(target, np.frombuffer(mapped, np.uint8, len(data), _STAMPS), data)
+            target.buffer.unmap()
+        except (wgpu.GPUError, RuntimeError) as error:
+            raise device.explain(error, TransferError, f"reading from {device.name} failed") from error
+        return min(seconds, max(0, last - first) * device.tick_seconds) if device.clock else seconds
+
+
+def _bind_group(gpu: Any, layout: Any, handles: Sequence[Handle]) -> Any:
+    """`create_bind_group`, without the checks in Python that take most of a launch's time. wgpu has its own."""
+    fields = [
+        {"binding": at, "buffer": each.buffer._internal, "offset": each.offset, "size": each.nbytes}
+        for at, each in enumerate(handles)
+    ]
+    entries = ffi.new("WGPUBindGroupEntry[]", fields)
+    descriptor = {"layout": layout._internal, "entryCount": len(fields), "entries": entries}
+    made = libf.wgpuDeviceCreateBindGroup(gpu._internal, ffi.new("WGPUBindGroupDescriptor *", descriptor))
+    return GPUBindGroup("", made, gpu)
+
+
+def _copy_out(target: Handle, mapped: Bytes, data: Bytes) -> None:
+    """Each thread holds the `target`, whose memory it may still be reading after Ctrl-C."""
+
+    def copy(at: int, _alive: Handle = target) -> None:
+        data[at : at + _THREAD_BYTES] = mapped[at : at + _THREAD_BYTES]
+
+    parallel_copy(copy, range(0, len(data), _THREAD_BYTES))
 
 
 def _wait(promise: Any) -> None:
@@ -254,11 +322,3 @@ def _wait(promise: Any) -> None:
     while not promise._thread_event.wait(PATIENCE):
         pass
     promise.sync_wait()
-
-
-def _encode(compute: Any, dispatches: list[tuple[Any, Any, int]]) -> None:
-    for pipeline, bindings, groups in dispatches:
-        compute.set_pipeline(pipeline)
-        compute.set_bind_group(0, bindings)
-        compute.dispatch_workgroups(groups)
-    compute.end()

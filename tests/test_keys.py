@@ -10,6 +10,7 @@ from oracle import assert_same, check
 from polars import col
 
 import gpukit as gk
+from gpukit.kernels import hashing
 from gpukit.query.plans import groups
 from gpukit.table import arrow
 
@@ -164,8 +165,21 @@ def test_bins_that_outgrow_the_cache_are_filled_a_range_at_a_time(device, monkey
     assert any("bin_span" in source for source in run.sources)
 
 
-def test_few_keys_are_found_again_by_threads_that_take_several_rows(device, monkeypatch):
+@pytest.mark.parametrize("features", [("int64", "atomic64"), ()], ids=["wide cells", "narrow cells"])
+@pytest.mark.parametrize("segment_bytes", [1 << 15, 1 << 20])
+def test_keys_that_a_sample_missed(keep_only, many_groups, monkeypatch, features, segment_bytes):
+    device = keep_only(*features)
+    monkeypatch.setattr(hashing, "_MANY_ROWS", 0)
+    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, max_binding_bytes=segment_bytes))
+    row = pl.int_range(20_001)
+    frame = pl.select(k=pl.when(row % 100 == 1).then(row).otherwise(row % 50).hash())
+    run = check(frame, lambda t: t.filter(col("k") % 5 > 0).group_by("k").len(), ordered=False)
+    assert sum("insert_keys" in source for source in run.sources) == (10 if segment_bytes < 1 << 20 else 2)
+
+
+@pytest.mark.parametrize("rows", [20_003, 70_001])
+def test_sorted_keys_in_bins_that_outgrow_workgroup_memory(device, monkeypatch, rows):
     monkeypatch.setattr(device, "capabilities", replace(device.capabilities, concurrent_threads=2048))
-    row = pl.int_range(20_000)
-    frame = pl.select(k=(row % 50 + row // 4000).hash())  # some keys come late
-    assert check(frame, lambda t: t.group_by("k").len(), ordered=False).strategy == "hash"
+    frame = pl.select(k=pl.int_range(rows) // 300 * 999, v=pl.int_range(rows) % 1000 - 500)
+    with gk.Config(strategy="single_pass"):
+        check(frame, lambda t: t.group_by("k").agg(col("v").sum(), top=col("v").max()), ordered=False)

@@ -1,4 +1,4 @@
-"""Quantiles and tops of large groups, which are found without sorting all rows."""
+"""Quantiles, tops and distinct counts of large groups, which are found without sorting all rows."""
 
 import numpy as np
 import polars as pl
@@ -8,6 +8,7 @@ from polars import col
 from test_aggregates import numbered
 
 import gpukit as gk
+from gpukit.kernels import distinct
 
 ROWS, v = 3000, col("v")
 RNG = np.random.default_rng(7)
@@ -48,6 +49,45 @@ def test_quantiles_of_empty_and_small_groups_beside_a_large_one(backend, strateg
     with gk.Config(strategy=strategy):
         run = check(table(VALUES["ties"]), lambda t: t.group_by("k").agg(v.median()), ordered=False)
     assert not sorts(run)
+
+
+def test_interpolated_deciles_need_no_sort(backend):
+    deciles = numbered([v.quantile(at / 10, "linear") for at in range(1, 10)])
+    assert not sorts(check(table(VALUES["Float32"]), lambda t: t.select(deciles)))
+
+
+FEW_VALUES = {
+    "small": RNG.integers(-2, 30, ROWS),
+    "sparse": RNG.choice([-(2**63), -1, 0, 2**40, 2**63 - 1], ROWS),
+    "floats": RNG.choice([np.nan, -np.nan, np.inf, 0.0, -0.0, np.pi, 1e-310], ROWS),
+    "text": RNG.choice(["", "a", "b"], ROWS),
+    "one": np.full(ROWS, 7),
+}
+DISTINCT = numbered([v.n_unique(), v.drop_nulls().n_unique(), pl.struct(v, col("row") % 2).n_unique()])
+
+
+@pytest.mark.parametrize("values", FEW_VALUES.values(), ids=FEW_VALUES)
+def test_few_distinct_values_need_no_sort(backend, values):
+    frame = table(values)
+    assert not sorts(check(frame, lambda t: t.select(DISTINCT)))
+    assert not sorts(check(frame, lambda t: t.filter(col("row") > 9).group_by("k").agg(DISTINCT), ordered=False))
+
+
+@pytest.mark.parametrize("strategy", ["hash", "sort"])
+@pytest.mark.parametrize("kind", ["small", "sparse"])
+def test_few_distinct_values_under_other_keys(simulator, strategy, kind):
+    with gk.Config(strategy=strategy):
+        check(table(FEW_VALUES[kind]), lambda t: t.group_by("k").agg(DISTINCT), ordered=False)
+
+
+def test_distinct_values_of_no_rows_with_32_bit_integers_only(narrow):
+    check(table(FEW_VALUES["sparse"]), lambda t: t.select(v.n_unique(), none=v.filter(v == 3).n_unique()))
+
+
+@pytest.mark.parametrize("estimate", [1, ROWS])
+def test_many_distinct_values_are_sorted_whatever_the_estimate(backend, monkeypatch, estimate):
+    monkeypatch.setattr(distinct, "estimate_distinct", lambda *_: estimate)
+    assert sorts(check(table(VALUES["wide floats"]), lambda t: t.group_by("k").agg(v.n_unique()), ordered=False))
 
 
 def test_a_quantile_of_no_rows_is_null(backend):

@@ -16,7 +16,8 @@ import numpy as np
 from gpukit.backends.device import Buffer, Capabilities, padded
 from gpukit.kernels.aggregation import tally
 from gpukit.kernels.fields import Field, recut, total_bits, word_widths
-from gpukit.kernels.rows import INDEX, ROW_COUNT, ROW_PADDING, RowReader, Rows, Scan, group_size, plane
+from gpukit.kernels.project import project_one
+from gpukit.kernels.rows import INDEX, ROW_COUNT, ROW_PADDING, RowReader, Rows, Scan, buffers_read, group_size, plane
 from gpukit.kernels.states import State
 from gpukit.kernels.words import join_words, scaled
 from gpukit.shader.builder import Builder, Variable
@@ -30,6 +31,9 @@ _SLOTS, _SLOT_COUNT = Memory("slots", U32, atomic=False), parameter("slot_count"
 _MAX_PROBES = 128
 # Lavapipe allows a thread 65,535 loop iterations.
 _ROWS_PER_THREAD = 64
+# On an H200, a copy pays from so many rows for each slot, and in all. Its sample has up to so many for each slot.
+_ROWS_PER_SLOT, _MANY_ROWS, _SAMPLED_PER_SLOT = 8, 1 << 22, 8
+_LEAST_STRIDE = 9
 # 1,024 registers estimate within about 3%.
 _REGISTER_BITS = 10
 
@@ -71,22 +75,40 @@ def _with_slots(rows: Rows) -> Rows:
 class HashTable:
     """`key` and `is_used` are those of the slot `INDEX`, once the table is filled."""
 
-    def __init__(self, keep: Value, key: Sequence[Field], capabilities: Capabilities) -> None:
+    def __init__(
+        self, keep: Value, key: Sequence[Field], capabilities: Capabilities, *, numbers_rows: bool = True
+    ) -> None:
         cells, widths = _cells(key, capabilities)
-        cell = cells[0].type
-        self._scan = _insert_keys(keep, cells, _hash(key), group_size(capabilities))
+        cell, self._numbers_rows = cells[0].type, numbers_rows
+        self._binds_copy = len(buffers_read([keep, *cells])) + 4 <= capabilities.max_bindings
+        self._scan = _insert_keys(keep, cells, _hash(key), group_size(capabilities), numbers_rows, self._binds_copy)
         capabilities.check(self._scan.kernel)
-        self.slot_words, values = len(cells) * cell.bits // 32, _held(INDEX, cells)
+        self.slot_words, values = len(cells) * cell.bits // 32, _held("keys", INDEX, cells)
         mask = (1 << cell.bits - 1) - 1
         self.key = [Field(value & mask, width) for value, width in zip(values, widths, strict=True)]
         self.is_used = values[0].ne(0)
 
     def fill(self, rows: Rows, slots: int) -> Rows | None:
-        """The rows with the plane `SLOT` and the table among their arguments, or none if it is too small."""
+        """The rows with the table among their arguments, or none if it is too small. It `numbers_rows` in `SLOT`."""
         keys = rows.words(slots * self.slot_words, "the hash table", zeroed=True)
-        rows, overflow = _with_slots(rows).given({"keys": keys}), rows.queue.scratch(4, zeroed=True)
-        rows.given({"overflow": overflow, "slot_count": slots}).launch(self._scan)
+        rows = (_with_slots(rows) if self._numbers_rows else rows).given({"keys": keys})
+        overflow = rows.queue.scratch(4, zeroed=True)
+        no_copy = {"copy": rows.queue.scratch(4, zeroed=False), "has_copy": 0}
+        inserting = rows.given({"overflow": overflow, "slot_count": slots, "stride": 1, **no_copy})
+        is_worth_a_copy = rows.length >= max(_ROWS_PER_SLOT * slots, _MANY_ROWS) and not rows.are_streamed
+        if is_worth_a_copy and self._binds_copy and keys.nbytes <= rows.spare_bytes():
+            inserting = inserting.given({"copy": self._sampled(inserting, slots), "has_copy": 1})
+        inserting.launch(self._scan)
         return None if rows.queue.download(overflow, 4, metadata=True).any() else rows
+
+    def _sampled(self, rows: Rows, slots: int) -> Buffer:
+        """Insert some rows from all over the table, and copy the outcome. The stride is odd, as few periods are."""
+        stride = max(rows.length // (_SAMPLED_PER_SLOT * slots) | 1, _LEAST_STRIDE)
+        for segment in rows.segments:
+            self._scan.launch(
+                rows.queue, segment.rows // stride, segment.arguments(rows.arguments) | {"stride": stride}
+            )
+        return project_one(read("keys", INDEX)[0], 32, rows.numbered(slots * self.slot_words))
 
 
 class HashSearch:
@@ -103,15 +125,18 @@ class HashSearch:
         return tuple(segment.planes["slots"] for segment in rows.segments)
 
 
-def _held(slot: Value, cells: Sequence[Value]) -> list[Value]:
-    words = (read("keys", slot * len(cells) + at, cell.type.bits // 32) for at, cell in enumerate(cells))
+def _held(table: str, slot: Value, cells: Sequence[Value]) -> list[Value]:
+    words = (read(table, slot * len(cells) + at, cell.type.bits // 32) for at, cell in enumerate(cells))
     return [join_words(*each) if len(each) > 1 else each[0] for each in words]
 
 
 @contextmanager
-def _each_row(k: Builder, reader: RowReader, mixed: Value) -> Iterator[tuple[Value, dict[Value, Value], Variable]]:
-    """Each row's number, its values and its first slot. The last row fills the padding too."""
-    with k.loop(k.global_id, ROW_COUNT + (ROW_PADDING - 1) & -ROW_PADDING, k.thread_count) as number:
+def _each_row(
+    k: Builder, reader: RowReader, mixed: Value, stride: Value
+) -> Iterator[tuple[Value, dict[Value, Value], Variable]]:
+    """The number, values and first slot of every `stride`th row. The last row fills the padding too."""
+    with k.loop(k.global_id, (ROW_COUNT + (ROW_PADDING - 1) & -ROW_PADDING) / stride, k.thread_count) as turn:
+        number = turn * stride
         row = reader.row(k, number.min(ROW_COUNT - 1))
         yield number, row, k.variable(scaled((row[mixed] >> 32).cast(U32), _SLOT_COUNT))
 
@@ -121,35 +146,40 @@ def _following(slot: Value) -> Value:
 
 
 @lru_cache(maxsize=256)
-def _insert_keys(keep: Value, cells: tuple[Value, ...], mixed: Value, size: int) -> Scan:
-    """Write each row's slot to the plane "slots". The latency of random reads bounds it.
+def _insert_keys(
+    keep: Value, cells: tuple[Value, ...], mixed: Value, size: int, numbers_rows: bool, binds_copy: bool
+) -> Scan:
+    """Give each key a slot, and perhaps write each row's to the plane "slots". The latency of random reads bounds it.
 
-    Peeks at one cell take turns, which would make few keys slow, so a thread glances first.
+    Peeks at one cell take turns, and pass the nearest cache by. So a thread looks first in a "copy" of
+    the table, if there is one, which any cache may hold since nothing writes to it.
     """
     k, reader, cell = Builder("insert_keys", size), RowReader([keep, *cells, mixed]), cells[0].type
     table, overflow = Memory("keys", cell, atomic=True), Memory("overflow", U32, atomic=True)
     is_full = k.variable(k.peek(overflow, constant(0)).ne(0))
-    with _each_row(k, reader, mixed) as (number, row, slot):
+    with _each_row(k, reader, mixed, parameter("stride")) as (number, row, slot):
         k.compute(*(row[each] for each in cells))
         probes, going = k.variable(constant(0)), k.variable(row[keep] & ~is_full.get())
-        is_warm = number >= k.thread_count  # by now common keys are in, so the cache takes no zeros for them
         with k.repeat(going):
-            at, matches = slot.get(), TRUE
-            for offset, wanted in enumerate(row[each] for each in cells):
-                index, held = at * len(cells) + offset, k.variable(constant(0, cell))
-                with k.when(matches & is_warm):
-                    held.set(k.glance(table, index))
+            at, matches, known = slot.get(), TRUE, [k.variable(constant(0, cell)) for _ in cells]
+            if binds_copy:
+                with k.when(parameter("has_copy").ne(0)):
+                    for held, value in zip(known, _held("copy", at, cells), strict=True):
+                        held.set(value)
+            for offset, (held, wanted) in enumerate(zip(known, (row[each] for each in cells), strict=True)):
+                index = at * len(cells) + offset
                 with k.when(matches & held.get().eq(0)):
                     held.set(k.peek(table, index))
                     with k.when(held.get().eq(0)):
                         old = k.claim(table, index, wanted)
                         held.set(old.eq(0).select(wanted, old))
-                matches = held.get().eq(wanted)
+                matches &= held.get().eq(wanted)
             slot.set(matches.select(at, _following(at)))
             probes.set(probes.get() + 1)
             is_full.set(~matches & (probes.get() >= _MAX_PROBES))
             going.set(~matches & ~is_full.get())
-        k.store(_SLOTS, number, slot.get())
+        if numbers_rows:
+            k.store(_SLOTS, number, slot.get())
     with k.when(is_full.get()):
         k.atomic("or", overflow, constant(0), constant(1))
     return Scan(k.finish(), 1, reader.bits_per_row, _ROWS_PER_THREAD)
@@ -159,11 +189,11 @@ def _insert_keys(keep: Value, cells: tuple[Value, ...], mixed: Value, size: int)
 def _find_keys(keep: Value, cells: tuple[Value, ...], mixed: Value, size: int) -> Scan:
     """No key lies past a free slot, or further from its first slot than an insertion goes."""
     k, reader = Builder("find_keys", size), RowReader([keep, *cells, mixed])
-    with _each_row(k, reader, mixed) as (number, row, slot):
+    with _each_row(k, reader, mixed, constant(1)) as (number, row, slot):
         k.compute(*(row[each] for each in cells))
         found, probes, going = k.variable(constant(0)), k.variable(constant(0)), k.variable(row[keep])
         with k.repeat(going):
-            held = _held(at := slot.get(), cells)
+            held = _held("keys", at := slot.get(), cells)
             matches = reduce(Value.__and__, (each.eq(row[cell]) for each, cell in zip(held, cells, strict=True)))
             found.set(matches.select(at + 1, 0))
             slot.set(_following(at))

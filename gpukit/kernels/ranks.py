@@ -16,14 +16,14 @@ from gpukit.kernels.words import GOLDEN, scaled, split_words
 from gpukit.shader.types import U32
 from gpukit.shader.values import FALSE, TRUE, Value, constant, parameter, read, substitute, walk
 
-# Each row is compared with every rank of its group.
-_MOST_RANKS = 8
+# Each row is compared with every rank of its group. Interpolated deciles have 18.
+_MOST_RANKS = 20
 # With narrower digits, the passes cost more than a sort. Counters for wider ones take too long to sum.
 _LEAST_BITS, _MOST_BITS = 5, 11
 # A sort takes only the rows that a filter keeps, and each pass takes them all.
 _LEAST_KEPT = 1 / 16
 # Counters stay in the device's L2 cache.
-_MOST_COUNTERS = 1 << 23
+MOST_COUNTERS = 1 << 23
 # A group's first n rows are bounded only if it has this many times n, on average.
 _ROWS_PER_SLOT = 8
 _SHIFT, _SLOTS, _LAST_BIN = map(parameter, ("digit_shift", "rank_slots", "last_bin"))
@@ -49,7 +49,7 @@ class Keyed(NamedTuple):
 def _digit_bits(keyed: Keyed, ranks: int) -> int | None:
     bits, room = total_bits(keyed.key), keyed.room()
     if ranks <= _MOST_RANKS and 0 < bits <= 64:
-        for counters in (keyed.rows.capabilities.workgroup_bytes // 4, _MOST_COUNTERS):
+        for counters in (keyed.rows.capabilities.workgroup_bytes // 4, MOST_COUNTERS):
             if (most := (min(counters, room) // (keyed.bins * ranks)).bit_length() - 1) >= _LEAST_BITS:
                 passes = -(-bits // min(most, _MOST_BITS))
                 return -(-bits // passes)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
-from gpukit.kernels.rows import ROW_COUNT, RowReader, Scan
+from gpukit.kernels.rows import ROW_COUNT, RowReader, Scan, drawn_row
 from gpukit.kernels.states import Bins, Layout, Registers, State, Update
-from gpukit.kernels.words import GOLDEN, scaled
+from gpukit.kernels.words import GOLDEN
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import GROUP_ID, Kernel, Memory
 from gpukit.shader.types import U32
@@ -112,7 +112,8 @@ class _InPlace(_Sink):
     """Adds each row to the result itself. The cache's rate of atomics bounds it.
 
     Atomics on one cell take turns, so a common key would stall the device. Each thread therefore
-    draws a row first, and the bins so drawn get one of the slots, a power of two, in workgroup memory.
+    draws one of its rows first, and the bins so drawn get one of the slots, a power of two, in
+    workgroup memory. If the rows are sorted, those are the few bins that this workgroup meets.
     """
 
     def __init__(self, k: Builder, target: Target) -> None:
@@ -131,7 +132,7 @@ class _InPlace(_Sink):
 
     def prepare(self, reader: RowReader) -> None:
         k = self.k
-        drawn = reader.row(k, scaled(k.global_id * GOLDEN, ROW_COUNT))
+        drawn = reader.row(k, drawn_row(k, reader.tile_size))
         with k.when(drawn[self.job.keep]):
             k.claim(self._tags, self._slot_of(drawn[self._bin]), drawn[self._bin] + 1)
         k.barrier()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from gpukit.backends.device import Arguments, Buffer, Capabilities, Queue, padded
 from gpukit.config import settings
 from gpukit.errors import UnsupportedError
-from gpukit.kernels.words import join_words
+from gpukit.kernels.words import GOLDEN, join_words, scaled
 from gpukit.shader.builder import Builder
 from gpukit.shader.ir import Kernel
 from gpukit.shader.types import U32, U64
@@ -162,6 +162,12 @@ class RowReader:
 
     def row(self, k: Builder, row: Value) -> dict[Value, Value]:
         return next(self.tile(k, row, 1))
+
+
+def drawn_row(k: Builder, tile_size: int) -> Value:
+    """One of the rows that a thread meets as it strides over tiles. Neighbouring threads draw from far apart."""
+    turn = scaled(k.global_id * GOLDEN, (ROW_COUNT / tile_size / k.thread_count).max(1))
+    return ((turn * k.thread_count + k.global_id) * tile_size).min(ROW_COUNT - 1)
 
 
 def buffers_read(expressions: Sequence[Value]) -> frozenset[Any]:

@@ -56,10 +56,6 @@ class Builder:
         """Read a cell that other threads may be updating atomically."""
         return self.define("atomic_load", memory.type, index, memory=memory)
 
-    def glance(self, memory: Memory, index: Value) -> Value:
-        """`peek` at a buffer through the nearest cache, which may still have an earlier value."""
-        return self.define("atomic_glance", memory.type, index, memory=memory)
-
     def barrier(self) -> None:
         """Wait for the workgroup, and see what it wrote to workgroup memory."""
         self.emit("barrier", None)

@@ -27,7 +27,6 @@ class CudaRenderer(Renderer):
     statements = Renderer.statements | {
         "declare": "{type} {result} = {0};",
         "atomic_load": "*(volatile {type}*)&{cell}",
-        "atomic_glance": "__ldca(&{cell})",
         "atomic_add": "atomicAdd(&{cell}, {1})",
         "atomic_min": "atomicMin(&{cell}, {1})",
         "atomic_max": "atomicMax(&{cell}, {1})",

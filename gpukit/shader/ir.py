@@ -37,7 +37,6 @@ class Statement:
     | declare, assign | the variable | the new value | |
     | get | a copy | the variable | |
     | load, atomic_load | the cell | index | memory |
-    | atomic_glance | the cell, as it is or as it was | index | memory |
     | store, atomic_min, atomic_max, atomic_or | | index, value | memory |
     | atomic_add | the old cell, or none | index, value | memory |
     | atomic_claim | the old cell | index, value to store if that is zero | memory |

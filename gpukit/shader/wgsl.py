@@ -40,7 +40,6 @@ class WgslRenderer(Renderer):
     statements = Renderer.statements | {
         "declare": "var {result}: {type} = {0};",
         "atomic_load": "atomicLoad(&{cell})",
-        "atomic_glance": "atomicLoad(&{cell})",
         "atomic_store": "atomicStore(&{cell}, {1})",
         "atomic_add": "atomicAdd(&{cell}, {1})",
         "atomic_min": "atomicMin(&{cell}, {1})",

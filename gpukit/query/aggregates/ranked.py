@@ -7,9 +7,10 @@ import polars as pl
 
 from gpukit.backends.device import Arguments
 from gpukit.kernels import arithmetic, floats, ranks, runs
+from gpukit.kernels.distinct import count_distinct
 from gpukit.kernels.fields import Field, extract, recut, total_bits
 from gpukit.kernels.ordering import sort_keys
-from gpukit.kernels.project import Piece
+from gpukit.kernels.project import Piece, project_one
 from gpukit.kernels.rows import INDEX, ROW, Rows
 from gpukit.query.aggregates.accumulator import Accumulator, Planes
 from gpukit.query.aggregates.reals import from_real, in_unit, real
@@ -124,16 +125,18 @@ def quantile(states: Accumulator, node: Node, when: Value, term: Term) -> Term:
 
 
 def n_unique(states: Accumulator, node: Node, when: Value, *terms: Term) -> Term:
-    fields, planes = joined([digit(states.bindings, term) for term in terms]), Planes(states.name())
+    fields, name = joined([digit(states.bindings, term) for term in terms]), states.name()
 
     def step(keyed: ranks.Keyed) -> Arguments:
+        if (counts := count_distinct(keyed)) is not None:
+            return {name: counts}
         values = _Sorted(keyed)
         heads, count = runs.heads(values.rows.numbered(values.length), values.bits)
         values.rows = values.rows.given({"heads": heads})
-        return planes.write(Piece.whole(values.with_starts(values.bin_at(read("heads", ROW)[0]), count)))
+        return {name: project_one(_LENGTH, 32, values.with_starts(values.bin_at(read("heads", ROW)[0]), count))}
 
-    _ranking(states, fields, when, step, "the values are sorted for n_unique")
-    return states.counted(node.dtype, planes.add(_LENGTH))
+    _ranking(states, fields, when, step, "n_unique marks or hashes the values, or sorts them if they are many")
+    return states.counted(node.dtype, read(name, INDEX)[0])
 
 
 def top_k(states: Accumulator, node: Node, when: Value, term: Term) -> Lists:

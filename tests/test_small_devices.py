@@ -7,6 +7,7 @@ import pytest
 from oracle import assert_same, check
 
 import gpukit as gk
+from gpukit.query.plans import selection
 
 x, key = pl.col("x"), pl.col("key")
 row = pl.int_range(1100)
@@ -122,3 +123,18 @@ def test_an_expression_with_too_many_inputs_falls_back(simulator, monkeypatch, q
     shrink(monkeypatch, simulator, max_bindings=8)
     with gk.Config(strict=False):
         assert "the device binds 8" in check(WIDE, query).fallbacks[0]
+
+
+@pytest.mark.parametrize("binding_bytes", [1 << 16, 1 << 20])
+@pytest.mark.parametrize("least", [0, 97, 99, 15_000, 29_995, 30_000])
+def test_the_first_matches_wherever_they_are(device, monkeypatch, binding_bytes, least):
+    shrink(monkeypatch, device, max_binding_bytes=binding_bytes)
+    monkeypatch.setattr(selection, "_FIRST_ROWS", 100)
+    frame = pl.select(x=pl.int_range(30_000) * 2**33)
+    for offset, length in (0, 3), (2, 1), (50, 9000), (-4, 2):
+        check(frame, lambda t, at=(offset, length): t.filter(x >= least * 2**33).slice(*at))
+
+
+def test_a_head_reads_only_the_first_rows_if_they_suffice(simulator, monkeypatch):
+    monkeypatch.setattr(selection, "_FIRST_ROWS", 100)
+    assert check(FRAME, lambda t: t.filter(x > 0).select("x").head(5)).bytes_read < 1000

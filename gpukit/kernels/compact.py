@@ -20,6 +20,8 @@ from gpukit.shader.types import U32
 from gpukit.shader.values import Value, constant, parameter, read
 
 _WORDS, _SPAN = parameter("words"), parameter("span")
+# One workgroup goes through so many words in less time than the host takes to launch another kernel.
+_ONE_SPAN = 1 << 12
 
 
 def _span_words(k: Builder) -> tuple[Value, Value]:
@@ -108,18 +110,25 @@ def _counted(queue: Queue, entries: Buffer, words: int, weight: Callable[[Value]
 
 def running_totals(queue: Queue, entries: Buffer, words: int) -> Buffer:
     """The sum of each word and those before it."""
-    (groups, arguments), totals = _counted(queue, entries, words, Value.bits), queue.scratch(4 * words, zeroed=False)
+    alone = 1, {"entries": entries, "counts": entries, "words": words, "span": words}  # the first span reads no count
+    groups, arguments = alone if words <= _ONE_SPAN else _counted(queue, entries, words, Value.bits)
+    totals = queue.scratch(4 * words, zeroed=False)
     queue.launch(write_totals(group_size(queue.device.capabilities)), groups, {**arguments, "totals": totals})
     return totals
 
 
-def matching_rows(rows: Rows, condition: Value) -> tuple[Buffer, int]:
-    """The rows of one segment that meet a condition, as 32-bit numbers, and how many they are."""
+def matching_rows(rows: Rows, condition: Value, wanted: int | None = None) -> tuple[Buffer, int]:
+    """The rows of one segment that meet a condition, as 32-bit numbers, and how many they are.
+
+    Some may be left out after the first `wanted`.
+    """
     queue, words = rows.queue, (rows.segments[0].rows + 31) // 32
     if not words:
         return queue.scratch(0, zeroed=False), 0
     groups, arguments = _counted(queue, project_one(condition, 1, rows), words, Value.popcount)
-    found = int(queue.download(arguments["counts"], 4 * groups, metadata=True).view(np.uint32).sum())
+    totals = queue.download(arguments["counts"], 4 * groups, metadata=True).view(np.uint32).cumsum(dtype=np.int64)
+    groups = groups if wanted is None else min(groups, int(totals.searchsorted(wanted)) + 1)
+    found = int(totals[groups - 1])
     indices = queue.scratch(4 * found, zeroed=False)
     if found:
         queue.launch(list_rows(group_size(rows.capabilities)), groups, {**arguments, "indices": indices})

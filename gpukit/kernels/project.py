@@ -104,7 +104,8 @@ def _project_rows(outputs: tuple[Output, ...], source: str, group_size: int) -> 
     """
     k = Builder("project_rows", group_size)
     reader = RowReader([output.value for output in outputs], 2 * len(outputs))
-    size = max(reader.tile_size, SMALLEST_TILE) if source == "tiles" else SMALLEST_TILE
+    least = 1 if all(output.bits >= 32 for output in outputs) else SMALLEST_TILE
+    size = max(least, reader.tile_size if source == "tiles" else min(reader.tile_size, SMALLEST_TILE))
 
     def row_at(place: Value) -> Mapping[Value, Value]:
         row = place if source == "range" else read("indices", place)[0]

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gpukit.backends.device import Buffer
+from gpukit.backends.device import PACKED_BYTES, Buffer
 from gpukit.errors import UnsupportedError
 from gpukit.kernels.project import Output, Piece, project, project_in_batches
+from gpukit.kernels.rows import plane_bytes
 from gpukit.query.lowering.terms import Bindings, Term
 from gpukit.shader.types import UNSIGNED
 from gpukit.shader.values import TRUE, Value
@@ -64,14 +65,17 @@ class Results:
         self._results = {index: _Result.of(term, bindings, exists, stored=stored) for index, term in terms.items()}
         parts = (part for each in self._results.values() for part in (each.codes, each.upper, each.validity))
         self.outputs = tuple(dict.fromkeys(part for part in parts if part))
+        self._row_bits = sum(output.bits for output in self.outputs)
         self._masks = {each.validity for each in self._results.values()} - {
             each.codes for each in self._results.values()
         }
 
     def download(self, piece: Piece) -> dict[int, pl.Series]:
+        """A large result comes a kernel's outputs at a time, and a small one in one wait."""
         queue, rows = piece.rows.queue, piece.length
         planes: dict[Output | None, Any] = {}
-        for batch in project_in_batches(self.outputs, piece):
+        is_small = plane_bytes(rows, self._row_bits) <= min(PACKED_BYTES, piece.rows.spare_bytes())
+        for batch in [dict(project(self.outputs, piece))] if is_small else project_in_batches(self.outputs, piece):
             parts = [(plane, (rows * output.bits + 7) // 8) for output, plane in batch.items()]
             planes.update(zip(batch, queue.download_all(parts), strict=True))
         return {index: result.series(planes, rows) for index, result in self._results.items()}

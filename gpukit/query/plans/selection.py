@@ -1,6 +1,7 @@
 """Which rows, or which groups, make a query's result, and in what order."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpukit.backends.device import Capabilities
 from gpukit.kernels.compact import matching_rows
@@ -13,6 +14,8 @@ from gpukit.shader.values import TRUE, Value
 
 # Rows are downloaded in pieces, so that a large result needs little device memory.
 _DOWNLOADED_BYTES, _STORED_BYTES = 128 << 20, 8 << 30
+# Reading so many rows takes a GPU less time than launching the kernel.
+_FIRST_ROWS = 1 << 22
 
 
 class Selection:
@@ -50,16 +53,25 @@ class Selection:
         return pieces or [kept[0]._replace(length=0)]
 
     def _kept(self, rows: Rows) -> list[Piece]:
+        wanted = sum(self._slice) if self._slice and self._slice[0] >= 0 else None
         if self._order:
-            wanted = sum(self._slice) if self._slice and self._slice[0] >= 0 else None
             listed, length = sort_rows(rows, self._keep, self._order, wanted)
             return [Piece(rows, listed, 0, length)]
         kept = []
         for segment in rows.segments:
             part = rows._replace(segments=[segment])
-            if self._keep is TRUE:
-                kept.append(Piece.whole(part))
-            else:
-                listed, length = matching_rows(part, self._keep)
-                kept.append(Piece(part, listed, 0, length))
+            kept.append(Piece.whole(part) if self._keep is TRUE else self._matches(part, wanted))
+            if wanted is not None and (wanted := wanted - kept[-1].length) <= 0:
+                break
         return kept
+
+    def _matches(self, part: Rows, wanted: int | None) -> Piece:
+        """All of a segment's, or at least the first `wanted`. Those of a `head` are often near the start."""
+        (segment,) = part.segments
+        if wanted is not None and wanted < _FIRST_ROWS < segment.rows // 8:
+            first = part._replace(segments=[replace(segment, rows=_FIRST_ROWS)])
+            listed, length = matching_rows(first, self._keep, wanted)
+            if length >= wanted:
+                return Piece(part, listed, 0, length)
+        listed, length = matching_rows(part, self._keep, wanted)
+        return Piece(part, listed, 0, length)

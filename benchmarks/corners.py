@@ -5,6 +5,7 @@ The floor is the host's overhead, the stored bytes at the speed of a plain sum, 
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -26,7 +27,7 @@ def _floats(rows: int, seed: int = 1) -> pl.Series:
 
 
 def _wide(rows: int) -> tuple[pl.DataFrame, Queries]:
-    frame = pl.DataFrame({f"c{at}": data.integers(rows // 100, at, 0, 10 + 7 * at) for at in range(500)})
+    frame = pl.DataFrame({f"c{at}": data.integers(rows // 10, at, 0, 10 + 7 * at, np.int16) for at in range(500)})
     return frame, {
         "sum of one": lambda t: t.select(col("c77").sum()),
         "mean of each": lambda t: t.select(cs.all().mean()),
@@ -41,6 +42,9 @@ def _chunked(rows: int) -> tuple[pl.DataFrame, Queries]:
         "std by key": lambda t: t.group_by("key").agg(x.std()),
         "top 100": lambda t: t.top_k(100, by="x"),
         "median": lambda t: t.select(x.median()),
+        "deciles": lambda t: t.select(x.quantile(at / 10).alias(f"q{at}") for at in range(1, 10)),
+        "first matches": lambda t: t.filter(x > 1).head(10),
+        "count by a rounded value": lambda t: t.group_by(x.clip(-5, 5).round(1)).len(),
         "standardised, and counted": lambda t: t.select((((x - x.mean()) / x.std()).over("key") > 2).sum()),
     }
 
@@ -96,24 +100,53 @@ _TABLES = {
 }
 
 
-def _results(rows: int) -> Iterator[list[str]]:
-    small, large = (gk.upload(data.numbers(length).select("x")).select(x.sum()) for length in (1000, rows))
-    overhead, _ = ours(small.collect, budget=0.02)
-    per_byte = max(ours(large.collect, budget=0.02)[0] - overhead, 0) / (8 * rows)
+def _gpus() -> list[str]:
+    """The configured backend and, beside CUDA, wgpu on real hardware."""
+    backend = gk.to_device([0]).backend
+    has_wgpu = any(each.backend == "wgpu" and each.available and not each.emulated for each in gk.devices())
+    return [backend, "wgpu"] if backend == "cuda" and has_wgpu else [backend]
+
+
+def _upload(frame: pl.DataFrame, backend: str) -> pl.LazyFrame:
+    with gk.Config(backend=backend):
+        return gk.upload(frame)
+
+
+class _Runner:
+    def __init__(self, backend: str, rows: int) -> None:
+        self.backend = backend
+        small, large = (_upload(data.numbers(length).select("x"), backend).select(x.sum()) for length in (1000, rows))
+        self._overhead, _ = ours(small.collect, budget=0.02)
+        self._per_byte = max(ours(large.collect, budget=0.02)[0] - self._overhead, 0) / (8 * rows)
+
+    def cells(self, work: Callable[[], pl.DataFrame], polars: float, want: pl.DataFrame) -> list[str]:
+        first, _ = timed(work, give_up=0)
+        own, answer = timed(work, budget=0.02)
+        check(answer, want)
+        floor = self._overhead + gk.last_run().bytes_read * self._per_byte + answer.estimated_size() / _DOWNLOAD_RATE
+        return [
+            ms(first),
+            ms(own),
+            ms(floor),
+            verdict(f"{polars / own:,.1f}x", polars >= 5 * own or own <= 1.5 * floor),
+        ]
+
+
+def _results(rows: int, runners: list[_Runner]) -> Iterator[list[str]]:
     for name, make in _TABLES.items():
         frame, queries = make(rows)
-        upload, table = timed(lambda frame=frame: gk.upload(frame), give_up=0)
-        yield [name, f"{frame.height:,}", "upload", "", ms(upload), "", "", ""]
+        uploads = [timed(partial(_upload, frame, each.backend), give_up=0) for each in runners]
+        yield [f"{name}, {frame.height:,}", "upload", "", *(cell for s, _ in uploads for cell in (ms(s), "", "", ""))]
         for title, query in queries.items():
-            first, _ = timed(query(table).collect, give_up=0)
-            own, answer = timed(lambda query=query, table=table: query(table).collect(), budget=0.02)
-            run, (polars, want) = gk.history()[-1], polars_time(query(frame.lazy()))
-            check(answer, want)
-            floor = overhead + run.bytes_read * per_byte + answer.estimated_size() / _DOWNLOAD_RATE
-            is_met = polars >= 5 * own or own <= 1.5 * floor
-            yield ["", "", title, ms(first), ms(own), ms(floor), ms(polars), verdict(f"{polars / own:,.1f}x", is_met)]
+            polars, want = polars_time(query(frame.lazy()))
+            row = ["", title, ms(polars)]
+            for runner, (_, table) in zip(runners, uploads, strict=True):
+                row += runner.cells(lambda query=query, table=table: query(table).collect(), polars, want)
+            yield row
 
 
 def main(rows: int) -> None:
-    header = ["Table", "Rows", "Query", "First run, ms", "Warm, ms", "Floor, ms", "Polars, ms", "Speed-up"]
-    print_table("Untuned inputs, wall time; the target is 5x Polars, or 1.5x the floor", header, _results(rows))
+    runners = [_Runner(backend, rows) for backend in _gpus()]
+    own = (cell for each in runners for cell in (f"First run on {each.backend}", "Warm", "Floor", "Speed-up"))
+    title = "Untuned inputs, wall time in ms; the target is 5x Polars, or 1.5x the floor"
+    print_table(title, ["Table, and its rows", "Query", "Polars", *own], _results(rows, runners))

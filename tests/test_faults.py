@@ -99,6 +99,11 @@ def test_eight_threads(backend, limit):
         list(pool.map(work, range(8)))
 
 
+def output_of(script, backend):
+    options = {"cwd": Path(gk.__file__).parents[1], "env": {**os.environ, "GPUKIT_BACKEND": backend}}
+    return subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120, **options).split()
+
+
 FORK = """
 import os, sys, polars as pl, gpukit as gk
 frame = pl.DataFrame({"x": [1, 2, 3]})
@@ -119,9 +124,22 @@ print(os.wait()[1], query.collect().item())
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 def test_a_forked_child_gets_an_error(backend):
-    options = {"cwd": Path(gk.__file__).parents[1], "env": {**os.environ, "GPUKIT_BACKEND": backend}}
-    done = subprocess.run([sys.executable, "-c", FORK], capture_output=True, text=True, timeout=120, **options)
-    assert done.stdout.split() == ["True"] * 4 + ["0", "6"], done.stderr
+    assert output_of(FORK, backend) == ["True"] * 4 + ["0", "6"]
+
+
+LATE = """
+import atexit, threading, polars as pl, gpukit as gk
+table = gk.upload(pl.select(x=pl.int_range(10**6)))
+def work():
+    threading.main_thread().join()
+    print(gk.upload(table.collect()).collect()["x"].sum())
+atexit.register(lambda: print(table.collect().height))
+threading.Thread(target=work).start()
+"""
+
+
+def test_large_copies_after_the_main_thread_has_ended(backend):
+    assert output_of(LATE, backend) == ["499999500000", "1000000"]
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -173,8 +174,9 @@ def test_keys_that_a_sample_missed(keep_only, many_groups, monkeypatch, features
     monkeypatch.setattr(device, "capabilities", replace(device.capabilities, max_binding_bytes=segment_bytes))
     row = pl.int_range(20_001)
     frame = pl.select(k=pl.when(row % 100 == 1).then(row).otherwise(row % 50).hash())
-    run = check(frame, lambda t: t.filter(col("k") % 5 > 0).group_by("k").len(), ordered=False)
-    assert sum("insert_keys" in source for source in run.sources) == (10 if segment_bytes < 1 << 20 else 2)
+    with patch.object(hashing, "project_one", wraps=hashing.project_one) as copying:
+        check(frame, lambda t: t.filter(col("k") % 5 > 0).group_by("k").len(), ordered=False)
+    copying.assert_called_once()
 
 
 @pytest.mark.parametrize("rows", [20_003, 70_001])

@@ -20,9 +20,14 @@ def _pool(threads: int, _purpose: str, _process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="gpukit")
 
 
+def _has_pools() -> bool:
+    """They take no work once the main thread has ended, while other threads and `atexit` still run."""
+    return threading.main_thread().is_alive()
+
+
 def may_use_threads() -> bool:
     """Not from a thread that Python did not start. If it is one of Polars', ours could wait for it in turn."""
-    return not isinstance(threading.current_thread(), threading._DummyThread)
+    return _has_pools() and not isinstance(threading.current_thread(), threading._DummyThread)
 
 
 def _is_settled[R](futures: Sequence[Future[R]]) -> bool:
@@ -44,7 +49,7 @@ def parallel_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R
 
 def parallel_copy[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`parallel_map` of work that never waits for Polars' threads. One of those can therefore wait for it."""
-    return _mapped(function, items, "copies")
+    return _mapped(function, items, "copies") if _has_pools() else list(map(function, items))
 
 
 def _mapped[T, R](function: Callable[[T], R], items: Sequence[T], purpose: str) -> list[R]:

@@ -148,5 +148,5 @@ def _results(rows: int, runners: list[_Runner]) -> Iterator[list[str]]:
 def main(rows: int) -> None:
     runners = [_Runner(backend, rows) for backend in _gpus()]
     own = (cell for each in runners for cell in (f"First run on {each.backend}", "Warm", "Floor", "Speed-up"))
-    title = "Untuned inputs, wall time in ms; the target is 5x Polars, or 1.5x the floor"
+    title = "Untuned inputs, wall time in ms; from 1e7 rows the target is 5x Polars, or 1.5x the floor"
     print_table(title, ["Table, and its rows", "Query", "Polars", *own], _results(rows, runners))

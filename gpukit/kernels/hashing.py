@@ -31,7 +31,7 @@ _SLOTS, _SLOT_COUNT = Memory("slots", U32, atomic=False), parameter("slot_count"
 _MAX_PROBES = 128
 # Lavapipe allows a thread 65,535 loop iterations.
 _ROWS_PER_THREAD = 64
-# On an H200, a copy pays from so many rows for each slot, and in all. Its sample has up to so many for each slot.
+# On an H200, a copy roughly breaks even at so many rows for each slot, and in all. Its sample has so many a slot.
 _ROWS_PER_SLOT, _MANY_ROWS, _SAMPLED_PER_SLOT = 8, 1 << 22, 8
 _LEAST_STRIDE = 9
 # 1,024 registers estimate within about 3%.

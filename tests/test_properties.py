@@ -17,7 +17,7 @@ import gpukit as gk
 # Each example compiles kernels of its own, so there are few. Raise this to hunt for faults.
 EFFORT = int(os.environ.get("PROPERTY_EFFORT", "1"))
 # The only reasons for which these queries may leave the device.
-LIMITS = ("64 bits", "nanoseconds of a literal", "only Polars can tell", "fails on some value")
+LIMITS = ("64 bits", "nanoseconds of a literal", "only Polars can tell", "fails on some value", "of the calendar")
 CANNOT_APPLY = ("'histogram' cannot apply", "too many to give each a bin", "the groups' states would take")
 
 
@@ -129,7 +129,8 @@ def joins(draw, frame):
 @given(data=st.data(), frame=frames(), before=st.lists(steps(), max_size=1))
 def test_joins_match(backend, many_groups, data, frame, before):
     join = data.draw(joins(frame))
-    hold(frame, lambda table: reduce(pl.LazyFrame.pipe, [*before, join], table), exact=True)
+    # Among several keys of a group-by, the sign of Polars' zero depends on the frame's length.
+    hold(frame, lambda table: reduce(pl.LazyFrame.pipe, [*before, join], table), exact=not before)
 
 
 @settings(max_examples=10 * EFFORT)

@@ -96,11 +96,14 @@ def steps(draw):
     flags = {flag: [draw(st.booleans()) for _ in names] for flag in ("descending", "nulls_last")}
     others, offset = pl.exclude(names), draw(st.sampled_from([0, 0, 2, -5]))
     keep = draw(st.sampled_from(["first", "last", "none"]))
+    # Among several keys of a group-by, the sign of Polars' zero depends on the frame's length.
+    floats = cs.by_name(names if len(names) > 1 else []) & cs.float()
+    unsigned_zeros = pl.when(floats == 0).then(floats.abs()).otherwise(floats)
     choices = {
         "sort": lambda t: t.sort(names, maintain_order=True, **flags),
         "top": lambda t: t.sort(names, maintain_order=True, **flags).slice(offset, 4),
         "unique": lambda t: t.unique(names, keep=keep, maintain_order=True),
-        "group": lambda t: t.group_by(names, maintain_order=True).agg(others.max()),
+        "group": lambda t: t.group_by(names, maintain_order=True).agg(others.max()).with_columns(unsigned_zeros),
         "filter": lambda t: t.filter(pl.col(names[0]).is_not_null()),
         "slice": lambda t: t.slice(offset, 20),
     }
@@ -129,8 +132,7 @@ def joins(draw, frame):
 @given(data=st.data(), frame=frames(), before=st.lists(steps(), max_size=1))
 def test_joins_match(backend, many_groups, data, frame, before):
     join = data.draw(joins(frame))
-    # Among several keys of a group-by, the sign of Polars' zero depends on the frame's length.
-    hold(frame, lambda table: reduce(pl.LazyFrame.pipe, [*before, join], table), exact=not before)
+    hold(frame, lambda table: reduce(pl.LazyFrame.pipe, [*before, join], table), exact=True)
 
 
 @settings(max_examples=10 * EFFORT)
